@@ -1,0 +1,31 @@
+# Every target sets up the virtual environment that it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint docs bench
+
+demo: .venv/.core
+	$(BIN)/saddlecast demo --out out/demo
+
+test: .venv/.extra-test
+	$(BIN)/pytest --numprocesses 2 --quiet
+
+lint: .venv/.extra-test .venv/.extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/.extra-docs
+	$(BIN)/mkdocs build --strict
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/.extra-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	touch $@

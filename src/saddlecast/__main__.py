@@ -1,0 +1,3 @@
+from saddlecast._cli import main
+
+main(prog_name="saddlecast")

@@ -1,0 +1,95 @@
+"""Checks on arguments. Each returns the value in its working form, or raises an error that names the mend."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+import psutil
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[np.float64]
+
+
+def real(name: str, value: Any, *, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number in [low, high]."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    number = float(value)
+    if not math.isfinite(number):
+        raise ValueError(f"{name} must be finite, not {number}.")
+    if number < low:
+        raise ValueError(f"{name} must be at least {low:g}, not {number:g}.")
+    if number > high:
+        raise ValueError(f"{name} must be at most {high:g}, not {number:g}.")
+    return number
+
+
+def positive(name: str, value: Any) -> float:
+    """A finite number above zero."""
+    number = real(name, value)
+    if number <= 0:
+        raise ValueError(f"{name} must be above 0, not {number:g}.")
+    return number
+
+
+def count(name: str, value: Any, *, low: int = 1) -> int:
+    """A whole number, `low` or more."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < low:
+        raise ValueError(f"{name} must be at least {low}, not {value}.")
+    return int(value)
+
+
+def finite_array(name: str, value: ArrayLike, *, ndim: int | tuple[int, ...] | None = None) -> Array:
+    """A new, non-empty float64 array of finite numbers."""
+    try:
+        if np.iscomplexobj(value):
+            raise TypeError("it holds complex ones")
+        array = np.array(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be an array of real numbers: {error}.") from None
+    allowed = (ndim,) if isinstance(ndim, int) else ndim
+    if allowed is not None and array.ndim not in allowed:
+        wanted = " or ".join(map(str, allowed))
+        raise ValueError(f"{name} must have {wanted} dimension(s), but its shape is {array.shape}.")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {array.shape}.")
+    if not np.isfinite(array).all():
+        where = [int(i) for i in np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]]
+        bad = np.atleast_1d(array)[tuple(where)]
+        raise ValueError(f"{name}{where} is {bad}; every value must be finite (no NaN or infinity).")
+    return array
+
+
+def suggestion(word: object, options: Iterable[object]) -> str:
+    """A sentence that offers the option nearest to a misspelt word, or else lists the options."""
+    spelled = {str(option).casefold(): str(option) for option in options}
+    nearest = difflib.get_close_matches(str(word).casefold(), spelled, n=1)
+    if nearest:
+        return f"Did you mean {spelled[nearest[0]]!r}?"
+    shown = ", ".join(map(repr, list(spelled.values())[:12]))
+    return f"Choose from {shown}{', …' if len(spelled) > 12 else ''}."
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """One of a few names."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"Unknown {name} {value!r}. {suggestion(value, options)}")
+    return value
+
+
+def require_memory(job: str, size: float, mend: str) -> None:
+    """Refuse a job that needs `size` bytes when the machine has fewer to spare."""
+    if size < 2**26:  # Asking the system takes longer than the smallest jobs do.
+        return
+    available = psutil.virtual_memory().available
+    if size > available:
+        raise ValueError(
+            f"{job} needs about {size / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is available. {mend}"
+        )

@@ -1,0 +1,46 @@
+"""The command line. Each command is one thin module that imports the heavy libraries only when it runs."""
+
+import importlib
+import warnings
+from typing import Any
+
+import click
+
+from saddlecast import __version__
+from saddlecast._outcome import ComputationError
+
+_COMMANDS = ("demo", "forecast", "figures", "train", "predict", "train-network", "evaluate-network")
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    """Finds each command in the module of its name, and turns errors and warnings into plain lines."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        return importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise  # Click ends quietly when the reader of standard output has gone.
+            except (ValueError, TypeError, OSError) as error:
+                raise _BadInput(str(error)) from error
+            except ComputationError as error:
+                raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__)
+def main() -> None:
+    """Adversarial training that you can see coming: forecast it, check it, plan it, run it."""

@@ -1,0 +1,1 @@
+"""Drawing from plain arrays. Nothing here knows about problems, models or results."""

@@ -1,0 +1,57 @@
+"""One self-contained HTML page from plain blocks. All text is escaped, so users' text stays text."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jinja2
+from matplotlib.figure import Figure
+
+from saddlecast import __version__
+from saddlecast._storage import PathLike, write_text
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure and its caption. Neighbouring pictures sit side by side where the screen is wide enough."""
+
+    figure: Figure
+    caption: str
+
+    @property
+    def source(self) -> str:
+        """The picture as a data URI."""
+        png = io.BytesIO()
+        self.figure.savefig(png, format="png", dpi=160)
+        return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of cells, already formatted. Without a header it reads as a list of names and values."""
+
+    rows: Sequence[Sequence[object]]
+    header: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading over paragraphs, pictures and tables."""
+
+    title: str
+    blocks: Sequence[str | Picture | Table]
+
+
+def write_page(
+    path: PathLike, *, title: str, verdict: str, sound: bool, warnings: Sequence[str] = (), sections: Sequence[Section]
+) -> None:
+    """Write a report that opens with its verdict, shown as good news if `sound`, and then its warnings."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("saddlecast._report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.tests["picture"] = lambda block: isinstance(block, Picture)
+    page = environment.get_template("page.html").render(
+        title=title, verdict=verdict, sound=sound, warnings=warnings, sections=sections, version=__version__
+    )
+    write_text(path, page)
