@@ -1,0 +1,149 @@
+"""A min-max problem as `solve` sees it: checked gradients, two sets, and the blocks of x."""
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from saddlecast._checks import Array, count, finite_array
+from saddlecast.minimax.sets import Box, ConvexSet, Custom
+
+Gradient = Callable[[Array, Array], ArrayLike]
+SetLike = ConvexSet | Callable[[Array], ArrayLike] | None
+Blocks = int | Sequence[int] | Sequence[slice | ArrayLike] | None
+
+
+class NotFiniteError(ArithmeticError):
+    """A trial point, or what the user's function gave there, holds NaN or infinity."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """An iterate. `grad_x` is taken at (x, y), and `grad_y` at x and the y from which this one was reached."""
+
+    x: Array
+    y: Array
+    z: Array
+    grad_x: Array
+    grad_y: Array
+
+
+class Game:
+    """The user's problem, checked, with a count of the gradients taken."""
+
+    def __init__(
+        self,
+        gradients: tuple[Gradient, Gradient],
+        starts: tuple[ArrayLike, ArrayLike],
+        sets: tuple[SetLike, SetLike],
+        blocks: Blocks,
+    ) -> None:
+        self._gradients = dict(zip(("grad_x", "grad_y"), gradients, strict=True))
+        for name, gradient in self._gradients.items():
+            if not callable(gradient):
+                raise TypeError(f"{name} must be a function of x and y, not {gradient!r}.")
+        self.evaluations = 0
+        self.x_set, self.y_set = _as_set("x_set", sets[0]), _as_set("y_set", sets[1])
+        x, y = _inside("x0", starts[0], self.x_set), _inside("y0", starts[1], self.y_set)
+        parts = _partition(blocks, x.size)
+        self._blocks = [(part, self.x_set._factor(part, x.shape)) for part in parts] if len(parts) > 1 else []
+        try:
+            self.start = Point(x, y, x, self.grad_x(x, y), self.grad_y(x, y))
+        except NotFiniteError as error:
+            raise ValueError(f"{error} is not finite at the start; choose x0 and y0 where it is.") from None
+
+    def grad_x(self, x: Array, y: Array) -> Array:
+        return self._call("grad_x", x, y, x.shape)
+
+    def grad_y(self, x: Array, y: Array) -> Array:
+        return self._call("grad_y", x, y, y.shape)
+
+    def descend(self, point: Point, *, smoothing: float, primal: float) -> Array:
+        """The next x: a projected gradient step on K, in which each block sees the new values of those before it."""
+        x, gradient = point.x, point.grad_x
+        if not self._blocks:
+            return self.x_set.project(x - primal * (gradient + smoothing * (x - point.z)))
+        pull, x = smoothing * (x - point.z), x.copy()
+        for number, (part, factor) in enumerate(self._blocks):
+            if number:
+                gradient = self.grad_x(x, point.y)
+            x.flat[part] = factor.project(x.flat[part] - primal * (gradient.flat[part] + pull.flat[part]))
+        return x
+
+    def stationarity(self, point: Point) -> float:
+        """The larger of dist(0, ∇ₓf + N_X(x)) and dist(0, −∇ᵧf + N_Y(y)), from the gradients that the point holds."""
+        descent, ascent = self.x_set.tangent(point.x, -point.grad_x), self.y_set.tangent(point.y, point.grad_y)
+        return max(length(descent), length(ascent))
+
+    def _call(self, name: str, x: Array, y: Array, shape: tuple[int, ...]) -> Array:
+        if not (np.isfinite(x).all() and np.isfinite(y).all()):
+            raise NotFiniteError("An iterate")
+        self.evaluations += 1
+        gradient = returned(name, self._gradients[name](x.copy(), y.copy()))
+        if gradient.shape != shape:
+            if gradient.size != 1 or math.prod(shape) != 1:
+                raise ValueError(f"{name} returned shape {gradient.shape}, but {name[-1]}0 has shape {shape}.")
+            gradient = gradient.reshape(shape)
+        if not np.isfinite(gradient).all():
+            raise NotFiniteError(name)
+        return gradient
+
+
+def length(vector: Array) -> float:
+    """The Euclidean norm of an array of any shape."""
+    return math.sqrt(np.vdot(vector, vector))
+
+
+def returned(name: str, value: Any) -> Array:
+    """A private float64 copy of what a user's function returned."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must return an array of real numbers, not {value!r:.80}.")
+    return array.astype(np.float64)
+
+
+def _as_set(name: str, given: Any) -> ConvexSet:
+    if given is None:
+        return Box(-np.inf, np.inf)
+    if isinstance(given, ConvexSet):
+        return given
+    projection = getattr(given, "project", given)
+    if isinstance(given, type) or not callable(projection):
+        raise TypeError(f"{name} must be a set such as sets.Simplex(), or a function that projects, not {given!r}.")
+    return Custom(projection)
+
+
+def _inside(name: str, start: ArrayLike, region: ConvexSet) -> Array:
+    point = np.atleast_1d(finite_array(name, start))
+    try:
+        return finite_array(f"The projection of {name}", region.project(point))
+    except ValueError as error:
+        raise ValueError(f"{name} does not suit {name[0]}_set. {error}") from None
+
+
+def _partition(blocks: Any, size: int) -> list[NDArray[np.intp]]:
+    """The sorted indices of each block in the flattened x."""
+    entries = np.arange(size)
+    if blocks is None:
+        return [entries]
+    if not np.iterable(blocks):
+        if count("blocks", blocks) > size:
+            raise ValueError(f"blocks is {blocks}, but x0 has only {size} entries.")
+        return np.array_split(entries, blocks)
+    blocks = list(blocks)
+    if all(isinstance(block, numbers.Integral) for block in blocks):
+        sizes = [count("A block's size", block) for block in blocks]
+        if sum(sizes) != size:
+            raise ValueError(f"The sizes in blocks add up to {sum(sizes)}, but x0 has {size} entries.")
+        return np.split(entries, np.cumsum(sizes)[:-1])
+    try:
+        parts = [np.sort(entries[block if isinstance(block, slice) else np.ravel(block)]) for block in blocks]
+    except IndexError as error:
+        raise ValueError(f"blocks must hold slices or lists of indices into x0: {error}.") from None
+    if not all(part.size for part in parts) or not np.array_equal(np.sort(np.concatenate(parts)), entries):
+        raise ValueError(f"blocks must name each of the {size} entries of x0 exactly once, with no empty block.")
+    return parts

@@ -1,0 +1,70 @@
+"""What the solvers report, on the way and at the end."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from saddlecast._checks import Array
+from saddlecast._outcome import Status
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Progress:
+    """What a callback is given after each iteration. The arrays are its own copies.
+
+    Attributes:
+        iteration: The number of iterations done.
+        evaluations: The number of evaluations used.
+        x: The minimiser's point.
+        y: The maximiser's point.
+        z: The running average of x, towards which x is pulled.
+        stationarity: The solver's running estimate of the stationarity measure.
+        value: The largest function at x in `minimize_max`, and None in `solve`.
+    """
+
+    iteration: int
+    evaluations: int
+    x: Array
+    y: Array
+    z: Array
+    stationarity: float
+    value: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Result:
+    """The outcome of `solve`.
+
+    Attributes:
+        x: The minimiser's point.
+        y: The maximiser's point.
+        status: `"converged"`, `"exhausted"`, `"stalled"`, `"unbounded"`, `"diverged"` or `"stopped"`.
+        message: The same in a sentence, with what to try next.
+        stationarity: The stationarity measure, computed at this x and y.
+        iterations: The number of iterations done.
+        evaluations: The number of calls of `grad_x` and `grad_y` together.
+        history: Columns of equal length, ready for `pandas.DataFrame`: `"iteration"`, `"evaluations"` and the running
+            estimate of `"stationarity"`.
+    """
+
+    x: Array
+    y: Array
+    status: Status
+    message: str
+    stationarity: float
+    iterations: int
+    evaluations: int
+    history: dict[str, Array] = field(repr=False)
+
+    @property
+    def success(self) -> bool:
+        """Whether the stationarity measure was checked at this point, and met the tolerance."""
+        return self.status.success
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the stationarity measure against the evaluations used, and return the axes."""
+        from saddlecast._plotting.convergence import draw_convergence
+
+        return draw_convergence(ax, self.history["evaluations"], self.history["stationarity"])
