@@ -1,0 +1,63 @@
+"""The options of every command that reads a table. Each is named after the argument of `open_table` that it sets."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ",", None: None}
+
+
+def _separator(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    separator = _SEPARATORS.get(value or "", value)
+    if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n'):
+        raise click.BadParameter(f"{value!r} is not one ASCII character, 'tab' or 'space'.")
+    return separator
+
+
+def _decimal(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value not in _DECIMAL_MARKS:
+        raise click.BadParameter(f"{value!r} is neither 'point' nor 'comma'.")
+    return _DECIMAL_MARKS[value]
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+layout_options = _together(
+    click.option("--separator", metavar="CHAR", callback=_separator, help="What parts the cells, such as ';' or tab."),
+    click.option("--decimal", metavar="[point|comma]", callback=_decimal, help="The decimal mark, if it is in doubt."),
+    click.option("--encoding", metavar="NAME", default="utf-8", help="The text encoding, such as cp1252 or utf-16."),
+    click.option("--header-row", metavar="N", type=click.IntRange(min=1), help="The row of column names."),
+    click.option(
+        "--skip-row", "skip_rows", metavar="N", type=click.IntRange(min=1), multiple=True, help="A row to leave out."
+    ),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+)
+"""Where the cells are in the file, and how they are written."""
+
+table_options = _together(
+    click.option("--target", metavar="COLUMN", help="The column to predict."),
+    click.option("--task", type=click.Choice(["regression", "classification"]), help="[default: from the target]"),
+    click.option("--ignore", metavar="COLUMN", multiple=True, help="A column to leave out. May be repeated."),
+    click.option("--category", metavar="COLUMN", multiple=True, help="A column whose numbers are labels."),
+    click.option("--keep", metavar="COLUMN", multiple=True, help="A column to use though it looks like an identifier."),
+    click.option(
+        "--missing",
+        type=click.Choice(["error", "drop", "mean"]),
+        default="error",
+        help="At a missing value: stop, drop the row, or use the column's mean.",
+    ),
+    click.option("--scale/--no-scale", default=True, help="Measure the radius in each column's standard deviations."),
+    layout_options,
+)
+"""All that `open_table` takes from the user."""

@@ -1,0 +1,129 @@
+"""Reads each cell as a number, a word or nothing. No cell's reading depends on the cells around it."""
+
+import contextlib
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from saddlecast._checks import Array
+from saddlecast._tables.sources.base import Mask, mask_of, number_text
+
+MISSING_MARKS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
+"""Words that stand for a missing value, in lower case."""
+MISSING_NUMBER_MARKS = MISSING_MARKS | {"none", "-", "–", "—", "."}
+"""The same among numbers. Among words, the others are ordinary categories."""
+
+TWO_READINGS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+"""Numbers such as 1.234, whose value depends on the decimal mark."""
+
+_PADDING = " \t\r\n\0\u00a0\u2007\u202f\u200b\u3000\ufeff"
+
+
+@dataclass(frozen=True)
+class Column:
+    """A run of cells. Where a cell holds no number it has NaN, and where it holds a word, that word's position."""
+
+    numbers: Array
+    codes: NDArray[np.int32] | None = None
+    words: list[str] = field(default_factory=list)
+
+    def where(self, keep: Mask | slice) -> "Column":
+        """Only the marked cells."""
+        return Column(self.numbers[keep], None if self.codes is None else self.codes[keep], self.words)
+
+    def word(self, index: int) -> str:
+        """The word in one cell, or an empty string."""
+        return "" if self.codes is None or self.codes[index] < 0 else self.words[self.codes[index]]
+
+    def has_word(self, *, other_than: Collection[str]) -> Mask:
+        """Which cells hold a word, not counting the given marks."""
+        if self.codes is None:
+            return np.zeros(len(self.numbers), dtype=bool)
+        return np.array([word.lower() not in other_than for word in self.words] + [False])[self.codes]
+
+    def labels(self, marks: Collection[str]) -> tuple[list[str], NDArray[np.intp]]:
+        """The cells as categories: the labels, and each cell's position among them, or -1 if it is missing."""
+        numeric = ~np.isnan(self.numbers)
+        values, inverse = np.unique(self.numbers[numeric], return_inverse=True)
+        codes = np.full(len(numeric), -1, dtype=np.intp)
+        codes[numeric] = len(self.words) + inverse
+        if self.codes is not None:
+            codes = np.where(self.has_word(other_than=marks), self.codes, codes)
+        return self.words + [number_text(value) for value in values], codes
+
+
+def number_pattern(decimal: str) -> str:
+    """Numbers with this decimal mark, and perhaps the other mark, a space or an apostrophe between thousands."""
+    group = "," if decimal == "." else "."
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+)"
+    return rf"^[-+]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
+
+
+def tidy(texts: pa.Array) -> pa.Array:
+    """Text without padding or leftover quotation marks, and with plain spaces and minus signs."""
+    texts = pc.utf8_trim(texts, _PADDING)
+    if pc.any(pc.starts_with(texts, '"')).as_py():
+        texts = pc.replace_substring_regex(texts, r'^"\s*([^"]*?)\s*"$', r"\1")
+    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        texts = pc.replace_substring_regex(texts, "[\u00a0\u2007\u2009\u202f]", " ")
+        texts = pc.replace_substring_regex(texts, r"^−([\d.,])", r"-\1")
+    return texts
+
+
+def read_column(cells: pa.Array, decimal: str) -> Column:
+    """Read cells of any Arrow type that has a meaning as numbers or as text."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    kind = cells.type
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        numbers = _as_floats(cells)
+        infinite = np.isinf(numbers)
+        if not infinite.any():
+            return Column(numbers)
+        return Column(np.where(infinite, np.nan, numbers), infinite.astype(np.int32) - 1, ["infinity"])
+    texts = cells.cast(pa.string())
+    plain = _plain_numbers(texts, decimal)
+    return _read_distinct(texts, decimal) if plain is None else Column(plain)
+
+
+def _as_floats(cells: pa.Array) -> Array:
+    return (cells if cells.type == pa.float64() else cells.cast(pa.float64(), safe=False)).to_numpy(False)
+
+
+def _plain_numbers(texts: pa.Array, decimal: str) -> Array | None:
+    """The usual case at full speed: every cell is empty or a bare, finite number."""
+    if decimal == ",":
+        if pc.any(pc.match_substring(texts, ".")).as_py():
+            return None
+        texts = pc.replace_substring(texts, ",", ".")
+    with contextlib.suppress(pa.ArrowInvalid):
+        _as_floats(texts[:8])  # Arrow is slow to fail on a long column of words.
+        numbers = _as_floats(texts)
+        if np.count_nonzero(np.isfinite(numbers)) == len(texts) - texts.null_count:
+            return numbers
+    return None
+
+
+def _read_distinct(texts: pa.Array, decimal: str) -> Column:
+    """The general case, at a cost for each distinct text."""
+    encoded = texts.fill_null("").dictionary_encode()
+    distinct, which = tidy(encoded.dictionary), encoded.indices.to_numpy()
+    numeric = mask_of(pc.match_substring_regex(distinct, number_pattern(decimal)))
+    digits = pc.replace_substring_regex(distinct.filter(numeric), rf"[^-+\deE{decimal}]", "")
+    numbers = np.full(len(distinct), np.nan)
+    numbers[numeric] = _as_floats(pc.replace_substring(digits, ",", "."))
+    numbers[np.isinf(numbers)] = np.nan
+    wordy = np.isnan(numbers) & mask_of(pc.not_equal(distinct, ""))
+    if not wordy.any():
+        return Column(numbers[which])
+    codes = np.where(wordy, np.cumsum(wordy) - 1, -1).astype(np.int32)
+    return Column(numbers[which], codes[which], [_spelling(word) for word in distinct.filter(wordy).to_pylist()])
+
+
+def _spelling(word: str) -> str:
+    return word.capitalize() if word.lower() in ("true", "false") else unicodedata.normalize("NFC", word)

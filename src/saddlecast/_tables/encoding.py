@@ -1,0 +1,121 @@
+"""How each column becomes features or targets. This is what a model file stores about the table."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from saddlecast._checks import Array
+from saddlecast._tables.cells import MISSING_MARKS, MISSING_NUMBER_MARKS, Column
+from saddlecast._tables.reader import Batch
+from saddlecast._tables.sources.base import Mask
+
+Task = Literal["regression", "classification"]
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A numeric column. Its feature is `(value - centre) / scale`, and `mean` stands in for a missing value."""
+
+    name: str
+    mean: float
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self.name]
+
+    def missing(self, column: Column) -> Mask:
+        """Which cells hold no number."""
+        return np.isnan(column.numbers)
+
+    def unreadable(self, column: Column) -> Mask:
+        """Which cells hold something that is neither a number nor a mark for a missing one."""
+        return column.has_word(other_than=MISSING_NUMBER_MARKS)
+
+    def write(self, column: Column, out: Array) -> None:
+        """Fill `out`, of shape (1, rows)."""
+        np.subtract(column.numbers, self.centre, out=out[0])
+        out[0, self.missing(column)] = self.mean - self.centre
+        out /= self.scale
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A column of labels. Each level but the first has a feature that is 0 or 1.
+
+    A missing or unseen label gets each level's share of the training rows, and so the average of their effects.
+    `marks` holds the words that stand for a missing value, in lower case.
+    """
+
+    name: str
+    levels: tuple[str, ...]
+    shares: tuple[float, ...]
+    marks: frozenset[str] = MISSING_MARKS
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [f"{self.name} = {level}" for level in self.levels[1:]]
+
+    def missing(self, column: Column) -> Mask:
+        """Which cells hold no label."""
+        return np.isnan(column.numbers) & ~column.has_word(other_than=self.marks)
+
+    def unreadable(self, column: Column) -> Mask:
+        """Any cell can be a label."""
+        return np.zeros(len(column.numbers), dtype=bool)
+
+    def positions(self, column: Column) -> NDArray[np.intp]:
+        """Each cell's level, or -1. A label in another letter case counts if only one level is spelt that way."""
+        spellings = Counter(level.casefold() for level in self.levels)
+        exact = {level: i for i, level in enumerate(self.levels)}
+        loose = {level.casefold(): i for level, i in exact.items() if spellings[level.casefold()] == 1}
+        labels, codes = column.labels(self.marks)
+        return np.array([exact.get(label, loose.get(label.casefold(), -1)) for label in labels] + [-1])[codes]
+
+    def write(self, column: Column, out: Array) -> None:
+        """Fill `out`, of shape (levels - 1, rows)."""
+        positions = self.positions(column)
+        np.equal(np.arange(1, len(self.levels))[:, None], positions, out=out)
+        out[:, positions < 0] = np.array(self.shares[1:])[:, None]
+
+
+Role = Numbers | Categories
+
+
+def feature_names(columns: Sequence[Role]) -> list[str]:
+    """One name for each feature."""
+    return [name for column in columns for name in column.feature_names]
+
+
+def attackable(columns: Sequence[Role]) -> Mask:
+    """Which features an attacker can move: those of numeric columns."""
+    return np.array([isinstance(column, Numbers) for column in columns for _ in column.feature_names])
+
+
+def encode(columns: Sequence[Role], batch: Batch, rows: slice = slice(None)) -> Array:
+    """The features of some rows of a batch, in C order."""
+    widths = [len(column.levels) - 1 if isinstance(column, Categories) else 1 for column in columns]
+    features, start = np.empty((sum(widths), len(batch.rows[rows]))), 0
+    for column, width in zip(columns, widths, strict=True):
+        column.write(batch.columns[column.name].where(rows), features[start : start + width])
+        start += width
+    return np.ascontiguousarray(features.T)
+
+
+def class_values(levels: Sequence[str]) -> np.ndarray:
+    """A target's labels as the values that a DataFrame would hold: numbers, booleans or else text."""
+    if set(levels) == {"False", "True"}:
+        return np.array([level == "True" for level in levels])
+    for kind in (int, float):
+        try:
+            values = [kind(level) for level in levels]
+        except ValueError:
+            continue
+        if all(str(value).removesuffix(".0") == level for value, level in zip(values, levels, strict=True)):
+            return np.array(values)
+    return np.array(levels, dtype=object)

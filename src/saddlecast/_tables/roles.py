@@ -1,0 +1,120 @@
+"""Decides from a column's tally whether it holds numbers, categories, the target, or nothing that a model can use."""
+
+import math
+import re
+from collections import Counter
+
+from saddlecast._tables.cells import MISSING_MARKS, MISSING_NUMBER_MARKS
+from saddlecast._tables.encoding import Categories, Numbers, Role, Task
+from saddlecast._tables.survey import MAX_LEVELS, Tally
+
+MAX_INFERRED_CLASSES = 10
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?( ?(z|utc|[-+]\d\d:?\d*))?"
+_DAY = (
+    r"\d{4}([-/.])\d{1,2}\2\d{1,2}|\d{1,2}([-/.])\d{1,2}\3(\d\d|\d{4})"
+    rf"|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}}"
+)
+_DATE = re.compile(rf"({_DAY})([t ]{_CLOCK})?|{_CLOCK}", re.IGNORECASE)
+# Numbers in a form that is not read: $12, 12%, (12), 12-, or with the other decimal mark; and then 12 kg.
+_DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥₹]? ?[-+]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)? ?[-%$€£¥₹)]?")
+_MEASUREMENT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s]{1,6}")
+_ROW_LABELS = re.compile(r"unnamed column 1|Unnamed: 0|__index_level_\d+__", re.IGNORECASE)
+_ID = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|row|no\.?|#)|.*[a-z]I[Dd]")
+_DATE_NAME = re.compile(r"(.*[\W_])?date([\W_].*)?", re.IGNORECASE)
+
+
+def holds_numbers(tally: Tally) -> bool:
+    """Whether a column is meant as numbers, so that a word in it is a mistake to report and not a category."""
+    words = tally.real_words(MISSING_NUMBER_MARKS)
+    if not words:
+        return tally.numbers > 0
+    if _mostly(words, _DATE) and words.total() > tally.numbers:
+        return False
+    texts = tally.texts - (tally.words.total() - words.total())
+    return (
+        tally.numbers >= texts
+        or len(tally.values) > len(words)
+        or _mostly(words, _DRESSED_NUMBER)
+        or (len(words) > 20 and _mostly(words, _MEASUREMENT))
+    )
+
+
+def is_blank(tally: Tally) -> bool:
+    """Whether a column holds nothing but missing values."""
+    return not tally.numbers and not tally.real_words(MISSING_MARKS)
+
+
+def identifies_rows(tally: Tally) -> bool:
+    """Whether a column names the rows, and so says nothing about a new one."""
+    if _ROW_LABELS.fullmatch(tally.name):
+        return True
+    distinct = len(tally.values) + len(tally.words)
+    varied = tally.overflowed or 2 * distinct > tally.rows
+    if _ID.fullmatch(tally.name):
+        return varied and tally.whole
+    if not holds_numbers(tally):
+        return varied and distinct > 10
+    n = tally.rows
+    counts_up = tally.whole and tally.numbers == n >= 20 and tally.low in (0, 1) and tally.high - tally.low == n - 1
+    return counts_up and math.isclose(tally.deviation**2, (n * n - 1) / 12)
+
+
+def holds_dates(tally: Tally) -> bool:
+    """Whether a column holds dates or times, as text or as a spreadsheet's count of days."""
+    if holds_numbers(tally):
+        return bool(_DATE_NAME.fullmatch(tally.name)) and 20_000 < tally.low <= tally.high < 80_000
+    return _mostly(tally.real_words(MISSING_MARKS), _DATE)
+
+
+def is_constant(tally: Tally, role: Role) -> bool:
+    """Whether a column has one value, rounding errors aside."""
+    if isinstance(role, Categories):
+        return len(role.levels) < 2
+    return tally.high - tally.low <= 4 * math.ulp(tally.high) and tally.numbers > 0
+
+
+def looks_like_codes(tally: Tally) -> bool:
+    """Whether a numeric column is named as if its numbers were labels."""
+    return tally.whole and bool(_ID.fullmatch(tally.name))
+
+
+def as_numbers(tally: Tally, *, scale: bool) -> Numbers:
+    """The column as one feature, with mean 0 and standard deviation 1 if `scale`."""
+    if tally.numbers and tally.low < tally.high and not 0 < tally.deviation < math.inf:
+        raise ValueError(
+            f"Column {tally.name!r} runs from {tally.low:g} to {tally.high:g}, and the squares of such numbers are "
+            "beyond floating point. Change its unit."
+        )
+    if scale and tally.low < tally.high:
+        return Numbers(tally.name, tally.mean, tally.mean, tally.deviation)
+    return Numbers(tally.name, tally.mean)
+
+
+def as_categories(tally: Tally, marks: frozenset[str], *, commonest_first: bool = True) -> Categories:
+    """The column as labels. The first level is the one against which the others are measured."""
+    if tally.overflowed:
+        raise ValueError(f"Column {tally.name!r} has over {MAX_LEVELS:,} different values: too many for categories.")
+    counts = tally.labels(marks)
+    levels, total = list(counts), sum(counts.values())
+    if commonest_first and levels:
+        levels.insert(0, levels.pop(levels.index(max(levels, key=counts.__getitem__))))
+    return Categories(tally.name, tuple(levels), tuple(counts[level] / total for level in levels), marks)
+
+
+def infer_task(tally: Tally) -> tuple[Task, str]:
+    """The task that a target column suggests, and why."""
+    distinct = len(tally.values)
+    if not holds_numbers(tally):
+        return "classification", "holds text"
+    if distinct == 2:
+        return "classification", "has two values"
+    if tally.whole and distinct <= min(MAX_INFERRED_CLASSES, tally.numbers / 3):
+        return "classification", f"has only {distinct} values, all whole numbers"
+    return "regression", f"holds {f'over {MAX_LEVELS:,}' if distinct > MAX_LEVELS else distinct} different numbers"
+
+
+def _mostly(words: Counter[str], pattern: re.Pattern[str]) -> bool:
+    sample = words.most_common(MAX_LEVELS)
+    return 2 * sum(count for word, count in sample if pattern.fullmatch(word)) > sum(count for _, count in sample)

@@ -1,0 +1,60 @@
+"""The kinds of file that hold a table, one module each, behind one interface."""
+
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Collection
+from pathlib import Path
+from typing import IO
+
+import pandas as pd
+
+from saddlecast._storage import PathLike
+from saddlecast._tables.sources.base import Layout, Source, fold
+from saddlecast._tables.sources.text import TextSource
+from saddlecast._tables.sources.typed import FrameSource, ParquetSource
+from saddlecast._tables.sources.workbook import WorkbookSource
+
+
+def open_source(data: PathLike | pd.DataFrame, layout: Layout, expected: Collection[str], name: str | None) -> Source:
+    """A DataFrame, a file, or `-` for standard input. The `expected` column names help to find the header."""
+    if isinstance(data, pd.DataFrame):
+        return FrameSource(data, name or "the table", layout)
+    path, folded = Path(data), {fold(column) for column in expected}
+    if str(data) == "-":
+        return _open_stream(sys.stdin.buffer, name or "standard input", layout, folded)
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name one table file.")
+    if not path.exists():
+        raise ValueError(f"There is no file {path}.")
+    if path.is_file():
+        return _open_file(path, name or path.name, layout, folded)
+    with path.open("rb") as pipe:
+        return _open_stream(pipe, name or str(path), layout, folded)
+
+
+def _open_file(path: Path, name: str, layout: Layout, expected: Collection[str]) -> Source:
+    # Standard input has no suffix to go by, so each format is known by its signature.
+    with path.open("rb") as file:
+        signature = file.read(4)
+    if signature == b"PAR1":
+        return ParquetSource(path, name, layout)
+    if signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        return WorkbookSource(path, name, layout, expected)
+    return TextSource(path, name, layout, expected, "gzip" if signature.startswith(b"\x1f\x8b") else None)
+
+
+def _open_stream(stream: IO[bytes], name: str, layout: Layout, expected: Collection[str]) -> Source:
+    """A pipe can be read only once, so it is copied to a temporary file that lasts as long as the source."""
+    folder = tempfile.TemporaryDirectory(prefix="saddlecast-")
+    try:
+        copy = Path(folder.name) / "table"
+        with copy.open("wb") as file:
+            shutil.copyfileobj(stream, file)
+        source = _open_file(copy, name, layout, expected)
+    except BaseException:
+        folder.cleanup()
+        raise
+    weakref.finalize(source, folder.cleanup)
+    return source

@@ -1,0 +1,172 @@
+"""Delimited text. The first rows settle the separator and the header; Arrow then parses the file, as text only."""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from saddlecast._tables.sources.base import Cells, Layout, Rows, mask_of
+from saddlecast._tables.sources.header import HEAD_ROWS, Head, find_header, names_found
+
+_SEPARATORS = ("\t", ";", "|", ",")
+_BLOCK_BYTES = 2**22
+
+
+class TextSource:
+    """A CSV or TSV file, plain or compressed. A row's number is the one that a spreadsheet would show."""
+
+    typed_by_hand = True
+
+    def __init__(
+        self, path: Path, name: str, layout: Layout, expected: Collection[str], compression: str | None = None
+    ) -> None:
+        self.name, self._path, self._compression, self._encoding = name, path, compression, layout.encoding
+        with self._opened() as stream:
+            text = io.TextIOWrapper(stream, encoding=layout.encoding, newline="")
+            lines = list(itertools.islice(text, HEAD_ROWS + (layout.header_row or 0)))
+            lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
+            self.separator: str | None = layout.separator or _choose_separator(name, lines, expected)
+            head = _split(lines, self.separator)
+        self._header = header = find_header(name, head, layout, expected)
+        # A separator may end every row of data and not the header, or the header alone.
+        data = [row for row in head[header.row :] if any(row)] or [header.names]
+        width = Counter(map(len, data)).most_common(1)[0][0]
+        if any(header.names[width:]) or any(any(row[len(header.names) :]) for row in data):
+            width = len(header.names)
+        self.names = (header.names + [""] * width)[:width]
+        self.notes = header.notes
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Cells]:
+        """The columns at these positions, without blank rows."""
+        keys = [str(j) for j in range(len(self.names))]
+        numbering = _Numbering(self._header.row, self._header.skipped, str(self.separator))
+        with self._opened(numbering) as stream:
+            for batch in pyarrow.csv.open_csv(
+                stream,
+                pyarrow.csv.ReadOptions(
+                    column_names=keys, encoding=self._encoding, use_threads=False, block_size=_BLOCK_BYTES
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=numbering,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True
+                ),
+            ):
+                cells = Cells(numbering.take(batch.num_rows), batch.columns)
+                cells = cells.where((cells.rows > self._header.row) & ~np.isin(cells.rows, list(self._header.skipped)))
+                cells = cells.without_blank_rows()
+                self._refuse_swallowed_rows(cells)
+                yield Cells(cells.rows, [cells.columns[j] for j in positions])
+
+    def _refuse_swallowed_rows(self, cells: Cells) -> None:
+        """A stray quotation mark makes one cell of the rows that follow, and the parser sees nothing wrong."""
+        others = len(self.names) - 1
+        for name, column in zip(self.names, cells.columns, strict=True):
+            content = column.buffers()[2]
+            if content is None or np.frombuffer(content, np.uint8).min(initial=255) > ord("\r"):
+                continue
+            wide = pc.greater_equal(pc.count_substring(column, self.separator), others)
+            swallowed = mask_of(pc.and_(wide, pc.match_substring_regex(column, r"[\r\n]")).fill_null(False))
+            # Prose may have line breaks and commas too, but not exactly a row's worth on its last line.
+            for i in np.flatnonzero(swallowed):
+                lines = column[i].as_py().splitlines()
+                counts = [line.count(self.separator) for line in lines]
+                if counts[0] + counts[-1] == others and " " not in lines[-1][:1] and (len(lines) > 2 or others > 2):
+                    raise ValueError(
+                        f"{self.name}, row {cells.rows[i]}, column {name!r}: a quotation mark opens here and takes in "
+                        "the rows below. Close it or remove it."
+                    )
+
+    @contextmanager
+    def _opened(self, numbering: "_Numbering | None" = None) -> Iterator[pa.NativeFile]:
+        """The file's bytes. The libraries' complaints about them come out in the user's terms."""
+        try:
+            yield pa.input_stream(self._path, compression=self._compression)
+        except LookupError:
+            raise ValueError(f"--encoding {self._encoding!r} is not a text encoding that Python knows.") from None
+        except (UnicodeError, pa.ArrowInvalid, csv.Error, OSError) as error:
+            if numbering and numbering.misfit:
+                row = numbering.misfit
+                message = (
+                    f"{self.name}, row {row.number} has {row.actual_columns} cell(s) where the header has "
+                    f"{row.expected_columns}: {row.text[:60]!r}. Mend its separators and quotation marks, or leave it "
+                    f"out with --skip-row {row.number}."
+                )
+            elif isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+                message = (
+                    f"{self.name} is not {self._encoding} text. Name its encoding with --encoding, "
+                    "such as --encoding cp1252 or --encoding utf-16."
+                )
+            else:
+                message = f"{self.name} is damaged, or has a quotation mark that is never closed: {error}."
+            raise ValueError(message) from None
+
+
+class _Numbering:
+    """Numbers the rows that Arrow delivers, given those that it reports as having the wrong number of cells."""
+
+    def __init__(self, header_row: int, skipped: Collection[int], separator: str) -> None:
+        self._header_row, self._skipped, self._separator = header_row, skipped, separator
+        self._passed_over: list[int] = []
+        self._next = 1
+        self.misfit: pyarrow.csv.InvalidRow | None = None
+
+    def __call__(self, row: pyarrow.csv.InvalidRow) -> str:
+        blank = not row.text.replace(self._separator, "").strip().strip('`"\x1a')
+        if blank or row.number <= self._header_row or row.number in self._skipped:
+            self._passed_over.append(row.number)
+            return "skip"
+        self.misfit = self.misfit or row
+        return "error"
+
+    def take(self, count: int) -> Rows:
+        """The numbers of the next `count` rows."""
+        ahead = [number for number in self._passed_over if number >= self._next]
+        rows = np.arange(self._next, self._next + count + len(ahead))
+        rows = rows[~np.isin(rows, ahead)][:count]
+        self._next = int(rows[-1]) + 1 if count else self._next
+        return rows
+
+
+def _split(lines: list[str], separator: str) -> Head:
+    return list(csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "))
+
+
+def _choose_separator(name: str, lines: list[str], expected: Collection[str]) -> str:
+    """The separator that shows the expected names above rows of one width."""
+    fits = {separator: _fit(_split(lines, separator), expected) for separator in _SEPARATORS}
+    best = max(fits, key=fits.__getitem__)
+    found, agreement, splits = fits[best]
+    if not splits:
+        return " " if _fit(_split(lines, " "), expected) > fits[best] else best
+    rivals = [separator for separator in fits if fits[separator] == fits[best]]
+    if found and agreement == 1 and len(rivals) > 1:
+        raise ValueError(
+            f"{name} can be split into columns at {rivals[0]!r} or at {rivals[1]!r}. Say which with --separator."
+        )
+    return best
+
+
+def _fit(head: Head, expected: Collection[str]) -> tuple[int, float, bool]:
+    """The expected names found, the share of rows as wide as the header, and whether there are several columns."""
+    rows = [row for row in head if any(row)] or [[]]
+    found = [names_found(row, expected) for row in rows[:50]]
+    if any(found):
+        at = max(range(len(found)), key=lambda i: (found[i], len(rows[i]), -i))
+        rows, width = rows[at:], len(rows[at])
+    else:
+        width = Counter(map(len, rows)).most_common(1)[0][0]
+    agreement = sum(len(row) == width for row in rows) / len(rows)
+    return max(found), agreement if width > 1 or any(found) else 0.0, width > 1

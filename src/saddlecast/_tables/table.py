@@ -1,0 +1,108 @@
+"""A checked table, ready to give its rows as features and targets: whole, or in chunks of bounded size."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from saddlecast._checks import Array, require_memory
+from saddlecast._tables.encoding import Categories, Role, Task, attackable, encode, feature_names
+from saddlecast._tables.reader import Batch
+from saddlecast._tables.sources.base import BATCH_CELLS, Mask, Rows
+
+LARGE_BYTES = 2**28
+
+
+class Chunk(NamedTuple):
+    """Encoded rows. Targets are the column's own numbers for regression, and positions in `classes` otherwise."""
+
+    features: Array
+    targets: Array
+    rows: Rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """What `open_table` found. It holds the encoding, and reads the rows only when asked."""
+
+    name: str
+    row_count: int
+    columns: tuple[Role, ...]
+    target: Role
+    target_deviation: float | None
+    task_reason: str
+    scaled: bool
+    left_out: dict[str, str]
+    """The reason for each column that is not used, other than those that the user asked to ignore."""
+    notes: tuple[str, ...]
+    """Sentences on whatever was left out, filled in or doubted. The user should see each one."""
+    batches: Callable[[], Iterator[Batch]] = field(repr=False)
+
+    @property
+    def task(self) -> Task:
+        return "classification" if isinstance(self.target, Categories) else "regression"
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The target's labels in order, or none for regression."""
+        return self.target.levels if isinstance(self.target, Categories) else ()
+
+    @property
+    def feature_names(self) -> list[str]:
+        return feature_names(self.columns)
+
+    @property
+    def attackable(self) -> Mask:
+        """Which features come from numeric columns."""
+        return attackable(self.columns)
+
+    @property
+    def categories(self) -> list[str]:
+        """The names of the category columns in use."""
+        return [column.name for column in self.columns if isinstance(column, Categories)]
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the features, read whole."""
+        return 8 * self.row_count * len(self.feature_names)
+
+    @property
+    def large(self) -> bool:
+        """Whether the table is better read in chunks."""
+        return self.nbytes > LARGE_BYTES
+
+    @property
+    def task_sentence(self) -> str:
+        return f"The task is {self.task}, {self.task_reason}."
+
+    @property
+    def radius_sentence(self) -> str:
+        if self.scaled:
+            return "The radius is in standard deviations: each numeric column is scaled to mean 0 and deviation 1."
+        return "The radius is in the numeric columns' own units: they are not scaled."
+
+    def chunks(self) -> Iterator[Chunk]:
+        """One pass over the rows, in the file's order, about 16 MB of features at a time. Each chunk is a new array."""
+        step, seen = max(BATCH_CELLS // len(self.feature_names), 256), 0
+        for batch in self.batches():
+            column = batch.columns[self.target.name]
+            targets = self.target.positions(column) if isinstance(self.target, Categories) else column.numbers
+            seen += len(targets)
+            if seen > self.row_count:
+                break
+            for rows in (slice(start, start + step) for start in range(0, len(targets), step)):
+                yield Chunk(encode(self.columns, batch, rows), targets[rows].astype(float), batch.rows[rows])
+        if seen != self.row_count:
+            raise ValueError(f"{self.name} changed while it was being read. Run the command again.")
+
+    def read(self) -> Chunk:
+        """All the rows at once: the same numbers that `chunks` gives."""
+        require_memory(f"Reading {self.name} whole", self.nbytes, "Use fewer rows or columns.")
+        count, start = self.row_count, 0
+        whole = Chunk(np.empty((count, len(self.feature_names))), np.empty(count), np.empty(count, dtype=np.int64))
+        for chunk in self.chunks():
+            for into, part in zip(whole, chunk, strict=True):
+                into[start : start + len(part)] = part
+            start += len(chunk.rows)
+        return whole
