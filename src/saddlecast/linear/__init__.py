@@ -1,0 +1,17 @@
+"""Linear models that withstand perturbed inputs, as scikit-learn estimators, and their exact evaluation."""
+
+from ._estimators import AdversarialClassifier, AdversarialRegressor
+from ._evaluation import attack, certified_radius, robust_error, robust_score, robust_scorer
+from ._path import RadiusPath, radius_path
+
+__all__ = [
+    "AdversarialClassifier",
+    "AdversarialRegressor",
+    "RadiusPath",
+    "attack",
+    "certified_radius",
+    "radius_path",
+    "robust_error",
+    "robust_score",
+    "robust_scorer",
+]

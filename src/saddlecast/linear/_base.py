@@ -1,0 +1,139 @@
+"""What the regressor and the classifier share: checking their input, choosing a solver, and keeping the fit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._checks import Array, choice, count, positive, real
+from .._outcome import warn
+from . import _evaluation
+from ._exact.problem import Limits
+from ._inputs import Columns, attacked_columns, chance_radius, row_weights
+from ._norms import NORMS
+from ._training import ConvergenceWarning, ExactFitter, Fit, Training
+
+_LARGEST = 1e100  # The solver squares the cells, and multiplies the squares by large weights.
+
+
+class AdversarialModel(BaseEstimator, ABC):
+    """A linear model trained against the strongest attack of a given radius."""
+
+    def __init__(
+        self,
+        radius: float | str = "auto",
+        *,
+        norm: str = "l2",
+        fit_intercept: bool = True,
+        solver: str = "exact",
+        tol: float = 1e-6,
+        exempt: Columns | None = None,
+        max_iter: int = 200,
+        epochs: int | str = "auto",
+        learning_rate: Any = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.radius = radius
+        self.norm = norm
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.tol = tol
+        self.exempt = exempt
+        self.max_iter = max_iter
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model.
+
+        Args:
+            X: The rows: an array, a DataFrame or a sparse matrix. The radius is in the units of its columns.
+            y: One target or label a row.
+            sample_weight: A weight for each row. A weight of 2 acts as two copies of the row.
+        """
+        training = self._training(X, y, sample_weight)
+        fit = ExactFitter(training, self._limits()).fit(self._radius(training))
+        self._keep(fit, training)
+        if not fit.status.success:
+            warn(fit.message, ConvergenceWarning)
+        return self
+
+    def robust_score(
+        self, X: Any, y: ArrayLike, *, radius: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Any:
+        """`score` under the strongest attack of this radius, by default `radius_`. An array of radii gives an array."""
+        return _evaluation.robust_score(self, X, y, radius=radius, sample_weight=sample_weight)
+
+    def attack(self, X: Any, y: ArrayLike, *, radius: float | None = None) -> Any:
+        """The worst inputs within this radius of each row, by default `radius_`."""
+        return _evaluation.attack(self, X, y, radius=radius)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    @abstractmethod
+    def _encode(self, y: np.ndarray, weights: Array) -> tuple[Sequence[Array], Sequence[object] | None, Array]:
+        """The target vectors, the class that each one marks, and the rows' final weights."""
+
+    def _training(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None) -> Training:
+        self._check_parameters()
+        table, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
+        if sparse.issparse(table):
+            table = sparse.csr_array(table, copy=not table.has_canonical_format)
+            table.sum_duplicates()
+        elif not table.flags.forc:  # BLAS cannot read a strided view.
+            table = np.ascontiguousarray(table)
+        cells = table.data if sparse.issparse(table) else table
+        if (largest := max(cells.max(initial=0), -cells.min(initial=0))) > _LARGEST:
+            raise ValueError(
+                f"X holds a value of size {largest:.3g}, and the limit is {_LARGEST:g}. Rescale its column."
+            )
+        attacked = attacked_columns(self.exempt, table.shape[1], getattr(self, "feature_names_in_", None))
+        targets, labels, weights = self._encode(np.asarray(y), row_weights(sample_weight, table.shape[0]))
+        if not (kept := weights > 0).all():
+            table, targets, weights = table[kept], [target[kept] for target in targets], weights[kept]
+        return Training(table, targets, labels, weights, attacked, bool(self.fit_intercept), self.norm)
+
+    def _check_parameters(self) -> None:
+        if isinstance(self.radius, str):
+            if self.radius != "auto":
+                raise ValueError(f"radius must be a number or 'auto', not {self.radius!r}.")
+        else:
+            real("radius", self.radius, low=0)
+        choice("norm", self.norm, NORMS)
+        choice("solver", self.solver, ("exact", "sgd"))
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise TypeError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
+        self._limits()
+
+    def _limits(self) -> Limits:
+        return Limits(positive("tol", self.tol), count("max_iter", self.max_iter))
+
+    def _radius(self, training: Training) -> float:
+        if isinstance(self.radius, str):
+            return chance_radius(training.variances[training.attacked], training.weights, self.norm)
+        return float(self.radius)
+
+    def _keep(self, fit: Fit, training: Training) -> None:
+        self.coef_ = fit.coefficients[0] if training.labels is None else fit.coefficients
+        self.intercept_ = float(fit.intercepts[0]) if training.labels is None else fit.intercepts
+        self.radius_, self.attacked_ = fit.radius, training.attacked
+        self.objective_, self.duality_gap_, self.n_iter_ = fit.objective, fit.gap, fit.iterations
+        self.status_, self.message_ = fit.status, fit.message
+
+    def _scores(self, X: Any) -> Array:
+        check_is_fitted(self)
+        table = validate_data(self, X, accept_sparse=("csr", "csc"), dtype=np.float64, reset=False)
+        return table @ self.coef_.T + self.intercept_

@@ -1,0 +1,173 @@
+"""The two scikit-learn estimators."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+
+from .._checks import Array, finite_array, real, suggestion
+from . import _evaluation
+from ._base import AdversarialModel
+from ._inputs import Columns
+
+
+class AdversarialRegressor(RegressorMixin, AdversarialModel):
+    """Least squares against an attacker who may move each row by `radius`, with a certificate of optimality.
+
+    It minimises the mean of ½(|x·w + b − y| + δ‖w‖*)², where δ is `radius` and ‖w‖* is ‖w‖₂ under the `"l2"` attack
+    and ‖w‖₁ under `"linf"`. The first shrinks the coefficients as ridge does, and the second sets some to exactly zero
+    as the lasso does. The columns are used as given, so standardise them unless they share a unit.
+
+    Args:
+        radius: How far the attacker may move a row. `"auto"` is a small radius that regularises against chance
+            correlation. 0 gives ordinary least squares.
+        norm: How a move is measured: `"l2"`, its length, or `"linf"`, its largest change to any one column.
+        fit_intercept: Whether to fit b, which is neither attacked nor penalised.
+        solver: `"exact"` stops on a duality gap. `"sgd"` takes one row at a time, and offers `partial_fit`.
+        tol: The relative duality gap that the exact solver must certify.
+        exempt: Columns that the attacker cannot change, by position, by name or as a mask. They are not penalised.
+        max_iter: The exact solver's limit on iterations. It usually needs 10 to 30.
+        epochs: How many times SGD's `fit` passes over the rows.
+        learning_rate: SGD's rate: `"auto"`, a number or a schedule, in the units of `saddlecast.simulate`.
+        random_state: Seeds the order in which SGD takes the rows.
+
+    Attributes:
+        coef_: w, of shape `(n_features,)`.
+        intercept_: b.
+        radius_: The radius that was used.
+        attacked_: For each column, whether the attacker may change it.
+        objective_: The objective at `coef_` and `intercept_`.
+        duality_gap_: No model has an objective below `objective_ * (1 - duality_gap_)`.
+        n_iter_: The exact solver's iterations, or SGD's passes.
+        status_: How the fit ended. Anything but success is also a warning.
+        message_: The same as a sentence.
+
+    Examples:
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.preprocessing import scale
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> model = AdversarialRegressor(0.1, norm="linf").fit(scale(X), y)
+        >>> int((model.coef_ != 0).sum()), model.duality_gap_ < 1e-6
+        (5, True)
+    """
+
+    def predict(self, X: Any) -> Array:
+        """x·w + b for each row."""
+        return self._scores(X)
+
+    def _encode(self, y: np.ndarray, weights: Array) -> tuple[Sequence[Array], None, Array]:
+        return [finite_array("y", y)], None, weights
+
+
+class AdversarialClassifier(ClassifierMixin, AdversarialModel):
+    """Logistic regression against an attacker who may move each row by `radius`, with a certificate of optimality.
+
+    It minimises the mean of log(1 + exp(δ‖w‖* − y(x·w + b))) for y = ±1. With more than two classes each is fitted
+    against the rest, and `objective_` and `duality_gap_` are those of the sum. If a class can be separated even under
+    the attack, no minimiser exists: the fit then warns, and returns a model that separates it.
+
+    The other arguments and attributes are those of [`AdversarialRegressor`][saddlecast.linear.AdversarialRegressor].
+
+    Args:
+        class_weight: A factor on the rows' weights for each class, as a dictionary; or `"balanced"`, which gives every
+            class the same total weight.
+
+    Attributes:
+        classes_: The labels, sorted.
+        coef_: Of shape `(1, n_features)` for two classes, and `(n_classes, n_features)` for more.
+        intercept_: One entry for each row of `coef_`.
+
+    Examples:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> from sklearn.preprocessing import scale
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = AdversarialClassifier(0.5).fit(scale(X), y)
+        >>> model.robust_score(scale(X), y) > 0.9
+        True
+    """
+
+    def __init__(
+        self,
+        radius: float | str = "auto",
+        *,
+        norm: str = "l2",
+        fit_intercept: bool = True,
+        solver: str = "exact",
+        tol: float = 1e-6,
+        class_weight: Mapping[Any, float] | str | None = None,
+        exempt: Columns | None = None,
+        max_iter: int = 200,
+        epochs: int | str = "auto",
+        learning_rate: Any = "auto",
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            radius,
+            norm=norm,
+            fit_intercept=fit_intercept,
+            solver=solver,
+            tol=tol,
+            exempt=exempt,
+            max_iter=max_iter,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
+    def decision_function(self, X: Any) -> Array:
+        """The scores: for two classes one a row, positive for `classes_[1]`; for more, one a class."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score."""
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`, without underflow."""
+        scores = self.decision_function(X)
+        return log_softmax(log_expit(np.column_stack([-scores, scores]) if scores.ndim == 1 else scores), axis=1)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The logistic function of each class's score, scaled to a sum of 1."""
+        return np.exp(self.predict_log_proba(X))
+
+    def certified_radius(self, X: Any, y: ArrayLike | None = None) -> Array:
+        """For each row, the radius that an attack needs to change its prediction; 0 where that differs from `y`."""
+        return _evaluation.certified_radius(self, X, y)
+
+    def _encode(self, y: np.ndarray, weights: Array) -> tuple[Sequence[Array], Sequence[object], Array]:
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        totals = np.bincount(codes, weights).astype(np.float64)
+        weights = weights * self._class_factors(classes.tolist(), totals)[codes]
+        present = np.flatnonzero(np.bincount(codes, weights))
+        if len(present) < 2:
+            raise ValueError(
+                "A classifier needs rows of at least two classes, but "
+                + (
+                    f"y has only one class of any weight, {classes.tolist()[present[0]]!r}."
+                    if weights.any()
+                    else "class_weight gives every class zero weight."
+                )
+            )
+        self.classes_ = classes[present]
+        marked = present[1:] if len(present) == 2 else present
+        return [np.where(codes == code, 1.0, -1.0) for code in marked], classes[marked].tolist(), weights
+
+    def _class_factors(self, classes: list[object], totals: Array) -> Array:
+        given = {} if self.class_weight is None else self.class_weight
+        if isinstance(given, str) and given == "balanced":
+            return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
+        if not isinstance(given, Mapping):
+            raise ValueError(f"class_weight must be None, 'balanced' or a dictionary, not {given!r}.")
+        # A fold may lack a class, so a spare key is a mistake only if some class goes without.
+        if (spare := [key for key in given if key not in classes]) and any(label not in given for label in classes):
+            raise ValueError(f"class_weight names {spare[0]!r}, which is not in y. {suggestion(spare[0], classes)}")
+        return np.array([real(f"class_weight[{label!r}]", given.get(label, 1.0), low=0) for label in classes])

@@ -1,0 +1,118 @@
+"""The table as the solver sees it: dense or sparse, with a last column of ones that is never stored."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.linalg import blas
+
+from ..._checks import Array
+
+Mask = NDArray[np.bool_]
+Table = Any
+"""A float64 array or CSR array, with one row an example."""
+
+_BLOCK_CELLS = 2**17  # A block of rows this large is still in the cache when it is read a second time.
+_DENSE_SHARE = 0.06  # With more non-zeros than this, BLAS forms a Gram matrix sooner than sparse products do.
+
+
+@dataclass(frozen=True)
+class Design:
+    """The matrix Z = [X 1], or X alone without an intercept. Coefficient vectors have one entry a column of Z."""
+
+    table: Table
+    intercept: bool
+
+    @property
+    def height(self) -> int:
+        return self.table.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.table.shape[1] + self.intercept
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.table)
+
+    def scores(self, coefficients: Array) -> Array:
+        """Z x."""
+        scores = self.table @ coefficients[: self.table.shape[1]]
+        if self.intercept:
+            scores += coefficients[-1]
+        return scores
+
+    def correlate(self, slopes: Array) -> Array:
+        """Zᵀ u."""
+        products = self.table.T @ slopes
+        return np.append(products, slopes.sum()) if self.intercept else products
+
+    def squares(self, weights: Array) -> Array:
+        """The diagonal of Zᵀ diag(weights) Z."""
+        sums = weighted_squares(self.table, weights)
+        return np.append(sums, weights.sum()) if self.intercept else sums
+
+    def gram(self, weights: Array) -> Array:
+        """Zᵀ diag(weights) Z, in Fortran order. Only the upper triangle is meant to be read."""
+        if self.is_sparse and self.table.nnz < _DENSE_SHARE * self.height * self.table.shape[1]:
+            columns = self.table.shape[1]
+            gram = np.zeros((self.width, self.width), order="F")
+            gram[:columns, :columns] = (self.table.T @ (sparse.diags_array(weights) @ self.table)).toarray()
+            if self.intercept:
+                gram[:, -1] = self.correlate(weights)
+            return gram
+        gram = np.zeros((self.width, self.width), order="F")
+        for block in self.blocks(np.sqrt(weights)):
+            gram = blas.dsyrk(1.0, block.T, beta=1.0, c=gram, overwrite_c=True)
+        return gram
+
+    def blocks(self, factors: Array) -> Iterator[Array]:
+        """diag(factors) Z as dense blocks of rows. Each block overwrites the one before."""
+        columns = self.table.shape[1]
+        buffer = np.empty((min(max(_BLOCK_CELLS // self.width, self.width), self.height), self.width))
+        for start in range(0, self.height, len(buffer)):
+            rows = slice(start, start + len(buffer))
+            block = buffer[: len(factors[rows])]
+            np.einsum("ij,i->ij", dense(self.table[rows]), factors[rows], out=block[:, :columns])
+            block[:, columns:] = factors[rows, None]
+            yield block
+
+    def select(self, keep: Mask) -> "Design":
+        """The design with only the columns of Z that `keep` marks."""
+        columns = keep[: self.table.shape[1]]
+        if columns.all():
+            table = self.table
+        else:
+            table = self.table[:, columns] if self.is_sparse else np.compress(columns, self.table, axis=1)
+        return Design(table, self.intercept and bool(keep[-1]))
+
+
+def dense(table: Table) -> Array:
+    return table.toarray() if sparse.issparse(table) else table
+
+
+def weighted_squares(table: Table, weights: Array) -> Array:
+    """Σᵢ weightᵢ xᵢⱼ² for each column j."""
+    if sparse.issparse(table):
+        return table.power(2).T @ weights
+    return np.einsum("ij,ij,i->j", table, table, weights)
+
+
+def recentre(table: Table, weights: Array) -> tuple[Table, Array]:
+    """The table less an offset for each column, and the offsets. The weights sum to 1.
+
+    Only a column that lies far from zero for its spread is moved, since only there does the offset cost digits. So most
+    tables are not copied, and sparse ones stay sparse. A constant column becomes exactly zero.
+    """
+    means = table.T @ weights
+    far = np.flatnonzero(means**2 > 0.99 * weighted_squares(table, weights))
+    offsets = np.zeros(table.shape[1])
+    if far.size == 0:
+        return table, offsets
+    offsets[far] = np.clip(means[far], dense(table.min(axis=0))[far], dense(table.max(axis=0))[far])
+    if sparse.issparse(table):
+        return table - sparse.csr_array(np.ones((table.shape[0], 1))) @ sparse.csr_array(offsets[None]), offsets
+    return table - offsets, offsets

@@ -1,0 +1,108 @@
+"""The linear systems of the solver: weighted least squares with a diagonal penalty and a few extra terms."""
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+from scipy.sparse.linalg import LinearOperator, cg
+
+from ..._checks import Array
+from .design import Design, Mask
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+_SPARSE_FACTOR_WIDTH = 2500  # Sparse designs wider than this are solved by conjugate gradients.
+_LEAST_PIVOT = 3e-6  # Under this pivot, at unit diagonal, Cholesky has only about four digits left.
+
+
+def factorable(design: Design) -> bool:
+    """Whether a square matrix as wide as the design is affordable."""
+    return not design.is_sparse or design.width <= _SPARSE_FACTOR_WIDTH
+
+
+class NormalEquations:
+    """Solves (Zᵀ diag(h) Z + diag(penalty) + U C Uᵀ) x = r, where U has only a few columns.
+
+    The first two terms are factorised at unit diagonal, so that the columns' units do not matter: by Cholesky, or by QR
+    of the rows themselves where squaring them would lose too many digits. U C Uᵀ enters by Woodbury's identity.
+    """
+
+    def __init__(
+        self, design: Design, weights: Array, penalty: Array | float = 0.0, extra: tuple[Array, Array] | None = None
+    ) -> None:
+        self._design, self._weights = design, weights
+        self._penalty = np.broadcast_to(penalty, design.width)
+        self._basis, self._core = extra or (np.zeros((design.width, 0)), np.zeros((0, 0)))
+        self._triangle = None
+        if not factorable(design):
+            self._scale = _inverse_root(design.squares(weights) + penalty)
+            return
+        gram = design.gram(weights)
+        self._scale = _inverse_root(gram.diagonal() + penalty)
+        triangle, failed = lapack.dpotrf(_at_unit_diagonal(gram, self._scale), overwrite_a=True)
+        self._delicate = bool(failed or triangle.diagonal().min() < _LEAST_PIVOT)
+        self._triangle = self._factorise_rows() if self._delicate else triangle
+        self._solved_basis = self._substitute(self._basis)
+        self._capacitance = np.eye(len(self._core)) + self._core @ self._basis.T @ self._solved_basis
+
+    def solve(self, right: Array) -> Array:
+        if self._triangle is None:
+            return self._iterate(right)
+        solution = self._invert(right)
+        if self._delicate:
+            solution += self._invert(right - self._multiply(solution))
+        return solution
+
+    def _factorise_rows(self) -> Array:
+        # The floor keeps rounding errors from growing along directions in which the system is exactly singular.
+        triangle = np.asfortranarray(np.diag(np.sqrt(self._penalty * self._scale**2 + 1e-26)))
+        for block in self._design.blocks(np.sqrt(self._weights)):
+            triangle = lapack.dtpqrt(0, min(32, len(triangle)), triangle, block * self._scale, overwrite_a=True)[0]
+        return triangle
+
+    def _substitute(self, right: Array) -> Array:
+        return (lapack.dpotrs(self._triangle, (right.T * self._scale).T)[0].T * self._scale).T
+
+    def _invert(self, right: Array) -> Array:
+        plain = self._substitute(right)
+        return plain - self._solved_basis @ np.linalg.solve(self._capacitance, self._core @ (plain @ self._basis))
+
+    def _multiply(self, vector: Array) -> Array:
+        product = self._design.correlate(self._weights * self._design.scores(vector))
+        return product + self._penalty * vector + self._basis @ (self._core @ (vector @ self._basis))
+
+    def _iterate(self, right: Array) -> Array:
+        scale, shape = self._scale, (len(right), len(right))
+        operator = LinearOperator(shape, lambda vector: scale * self._multiply(scale * vector), dtype=np.float64)
+        return scale * cg(operator, scale * right, rtol=1e-9, maxiter=5000)[0]
+
+
+def dependencies(design: Design, weights: Array) -> tuple[Mask, Array]:
+    """The columns that are, to rounding, combinations of the others; and for each a null vector of the design."""
+    redundant, nulls = np.zeros(design.width, dtype=bool), []
+    if design.width > 0 and factorable(design):
+        gram = design.gram(weights)
+        empty, scale = gram.diagonal() == 0, _inverse_root(gram.diagonal())
+        triangle, order, rank, _ = lapack.dpstrf(_at_unit_diagonal(gram, scale), tol=1e-11)
+        kept, triangle = order[:rank] - 1, np.asfortranarray(triangle[:rank, :rank])
+        redundant[empty] = True
+        # The Gram matrix can only raise a suspicion, having squared away half of the digits. The rows settle it.
+        for column in order[rank:] - 1:
+            null = np.zeros(design.width)
+            null[column] = scale[column]
+            for _ in range(3):
+                products = (design.correlate(weights * design.scores(null)) * scale)[kept]
+                null[kept] -= scale[kept] * solve_triangular(triangle, solve_triangular(triangle, products, trans="T"))
+            if np.sqrt(weights @ design.scores(null) ** 2) <= 8 * EPSILON * np.abs(null / scale).sum():
+                redundant[column] = True
+                nulls.append(null)
+    return redundant, np.reshape(nulls, (len(nulls), design.width)).T
+
+
+def _inverse_root(diagonal: Array) -> Array:
+    return 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+
+
+def _at_unit_diagonal(gram: Array, scale: Array) -> Array:
+    gram *= scale
+    gram *= scale[:, None]
+    np.fill_diagonal(gram, 1.0)
+    return gram

@@ -1,0 +1,64 @@
+"""Users' row weights and exempt columns in their working form, and the default radius."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import Array, finite_array, suggestion
+from ._exact.design import Mask
+
+Columns = Sequence[int] | Sequence[str] | Sequence[bool] | np.ndarray
+"""Columns by position, by name, or as a mask."""
+
+
+def row_weights(sample_weight: ArrayLike | None, rows: int) -> Array:
+    """One weight a row: none negative, and not all zero."""
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = finite_array("sample_weight", np.asarray(sample_weight), ndim=(0, 1))
+    if weights.ndim == 1 and len(weights) != rows:
+        raise ValueError(f"sample_weight has {len(weights)} entries, but X has {rows} rows.")
+    weights = weights * np.ones(rows)
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight[{weights.argmin()}] is {weights.min():g}; weights cannot be negative.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero; at least one weight must be above zero.")
+    return weights
+
+
+def attacked_columns(exempt: Columns | None, count: int, names: Any) -> Mask:
+    """Which of `count` columns, perhaps named, the attacker may change."""
+    attacked = np.ones(count, dtype=bool)
+    if exempt is None:
+        return attacked
+    listed = np.atleast_1d(np.asarray(exempt, dtype=object)).tolist()
+    if listed and all(isinstance(column, bool | np.bool_) for column in listed):
+        if len(listed) != count:
+            raise ValueError(f"As a mask, exempt needs one entry for each of the {count} columns, not {len(listed)}.")
+        return ~np.array(listed)
+    positions = {} if names is None else {name: position for position, name in enumerate(names)}
+    for column in listed:
+        if isinstance(column, str):
+            if names is None:
+                raise ValueError(f"exempt names {column!r}, but X has no column names. Pass a DataFrame, or positions.")
+            if column not in positions:
+                raise ValueError(f"exempt names {column!r}, which is not a column of X. {suggestion(column, names)}")
+            column = positions[column]
+        elif isinstance(column, bool) or not isinstance(column, int | np.integer):
+            raise TypeError(f"exempt must list column positions or names, or be a mask, but it holds {column!r}.")
+        elif not -count <= column < count:
+            raise ValueError(f"exempt holds the position {column}, but X has only {count} columns.")
+        attacked[column] = False
+    return attacked
+
+
+def chance_radius(variances: Array, weights: Array, norm: str) -> float:
+    """The default radius, from the attacked columns' variances and the rows' weights."""
+    if variances.size == 0:
+        return 0.0
+    # Weights count as repeated rows, unless they have been scaled down, say to a sum of 1.
+    rows = max(weights.sum(), 1 / np.sum((weights / weights.sum()) ** 2))
+    spread = variances.sum() / 2 if norm == "l2" else np.log(2 * len(variances)) * variances.max()
+    return float(np.sqrt(np.pi * spread / rows))

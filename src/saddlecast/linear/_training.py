@@ -1,0 +1,129 @@
+"""A checked table on its way to either solver, and the fit that comes back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from sklearn import exceptions
+
+from .._checks import Array
+from .._outcome import SaddlecastWarning, Status
+from ._exact.design import Design, Mask, Table, recentre, weighted_squares
+from ._exact.losses import Logistic, Loss, Squared
+from ._exact.problem import Limits, Solution
+from ._exact.solver import Solver
+
+
+class ConvergenceWarning(SaddlecastWarning, exceptions.ConvergenceWarning):
+    """A fit is not certified. It can be filtered as this package's warning or as scikit-learn's."""
+
+
+@dataclass(frozen=True)
+class Training:
+    """Rows of positive weight, with one target vector for each score to be fitted."""
+
+    table: Table
+    targets: Sequence[Array]
+    """The regressor's one target; or ±1, once for two classes and once a class for more."""
+    labels: Sequence[object] | None
+    """The class that each target vector marks with +1, or None for regression."""
+    weights: Array
+    attacked: Mask
+    intercept: bool
+    norm: str
+
+    @cached_property
+    def shares(self) -> Array:
+        return self.weights / self.weights.sum()
+
+    @cached_property
+    def centred(self) -> tuple[Table, Array]:
+        """The table without its large offsets, and those offsets."""
+        return recentre(self.table, self.shares)
+
+    @cached_property
+    def variances(self) -> Array:
+        table = self.centred[0]
+        return np.maximum(weighted_squares(table, self.shares) - (table.T @ self.shares) ** 2, 0)
+
+
+class Fit(NamedTuple):
+    """One row of coefficients a score. The objective and the gap are those of the sum over the scores."""
+
+    coefficients: Array
+    intercepts: Array
+    radius: float
+    objective: float
+    gap: float
+    iterations: int
+    status: Status
+    message: str
+
+
+class ExactFitter:
+    """Fits every score of a table exactly. Each call starts from the solutions of the call before."""
+
+    def __init__(self, training: Training, limits: Limits) -> None:
+        self._training, self._limits = training, limits
+        columns = training.table.shape[1]
+        table, offsets = training.centred if training.intercept else (training.table, np.zeros(columns))
+        self._offsets: Array = offsets
+        self._centre, self._unit = 0.0, 1.0
+        losses: list[Loss] = [Logistic(targets, training.shares) for targets in training.targets]
+        if training.labels is None:
+            (targets,) = training.targets
+            if training.intercept:
+                self._centre = float(np.clip(training.shares @ targets, targets.min(), targets.max()))
+            self._unit = float(np.ldexp(1.0, np.frexp(np.abs(targets - self._centre).max())[1]))
+            losses = [Squared((targets - self._centre) / self._unit, training.shares)]
+        design = Design(table, training.intercept)
+        attacked = np.append(training.attacked, False)[: design.width]
+        self._solvers = [Solver(design, loss, attacked, training.norm, limits) for loss in losses]
+
+    @property
+    def threshold(self) -> float:
+        """The least radius at which every attacked coefficient is zero."""
+        return max(solver.threshold for solver in self._solvers)
+
+    def fit(self, radius: float) -> Fit:
+        solutions = [solver.solve(radius) for solver in self._solvers]
+        gaps = [solver.problem.gap(s.objective, s.bound) for solver, s in zip(self._solvers, solutions, strict=True)]
+        objectives = np.array([solution.objective for solution in solutions])
+        gap = float(objectives @ gaps / objectives.sum()) if objectives.any() else 0.0
+
+        found = self._unit * np.array([solution.coefficients for solution in solutions])
+        coefficients = found[:, : len(self._offsets)].copy()
+        intercepts = np.zeros(len(found))
+        if self._training.intercept:
+            intercepts = found[:, -1] - coefficients @ self._offsets + self._centre
+        objective = float(objectives.sum()) * self._unit * self._unit
+        iterations = max(solution.iterations for solution in solutions)
+        verdict = self._verdict(solutions, gaps, gap, radius)
+        return Fit(coefficients, intercepts, radius, objective, gap, iterations, *verdict)
+
+    def _verdict(self, solutions: list[Solution], gaps: list[float], gap: float, radius: float) -> tuple[Status, str]:
+        tol, max_iter = self._limits.tol, self._limits.max_iter
+        short = [(g, s.iterations) for g, s in zip(gaps, solutions, strict=True) if g > tol and not s.separable]
+        if short:
+            worst, iterations = max(short)
+            reached = f"The fit at radius {radius:.4g} is certified only to a relative duality gap of {worst:.1e}"
+            if iterations >= max_iter:
+                return Status.EXHAUSTED, f"{reached} after max_iter={max_iter} iterations. Raise max_iter, or tol."
+            return Status.STALLED, (
+                f"{reached}, above tol={tol:g}: rounding errors stopped its progress. "
+                "Standardise the columns, or raise the radius or tol."
+            )
+        labels = self._training.labels or ()
+        apart = [repr(label) for label, solution in zip(labels, solutions, strict=False) if solution.separable]
+        if apart:
+            subject = "The classes are separable"
+            if len(solutions) > 1:
+                subject = f"Class {apart[0]} is" if len(apart) == 1 else f"Classes {', '.join(apart)} are each"
+                subject += " separable from the rest"
+            return Status.UNBOUNDED, (
+                f"{subject} even under an attack of radius {radius:.4g}, so the loss has no minimiser. The model "
+                "returned separates them, but its probabilities are extreme. A larger radius gives a finite optimum."
+            )
+        return Status.CONVERGED, f"The objective is within a relative {gap:.1e} of the optimum, by its duality gap."
