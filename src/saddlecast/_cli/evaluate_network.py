@@ -1,0 +1,69 @@
+"""`saddlecast evaluate-network`."""
+
+from pathlib import Path
+
+import click
+
+from saddlecast._cli._networks import read_runs, report, require_torch, shared_options
+
+
+@click.command("evaluate-network")
+@click.argument("model_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@shared_options
+@click.option("--radii", metavar="R,R,…", help="The radii of the table. [default: 0 to 0.4, or to twice the radius]")
+@click.option(
+    "--autoattack",
+    type=click.Choice(["apgd", "full"]),
+    help="Add AutoAttack's two gradient attacks, or all four. Needs the package pyautoattack.",
+)
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), default="out/evaluate-network", help="The output folder."
+)
+def command(
+    model_dir: Path,
+    dataset: str,
+    data: Path,
+    radius: float | None,
+    norm: str | None,
+    test_images: int,
+    compare: tuple[Path, ...],
+    device: str,
+    seed: int,
+    radii: str | None,
+    autoattack: str | None,
+    out: Path,
+) -> None:
+    """Measure a network's clean and attacked accuracy.
+
+    MODEL_DIR is a folder that train-network wrote.
+    """
+    require_torch()
+    from saddlecast.torch import _cluster, load_network, read_images
+    from saddlecast.torch._datasets import check_fit, held_out
+    from saddlecast.torch._files import read_network
+    from saddlecast.torch._record import RECORD
+    from saddlecast.torch._threat import Threat
+
+    recipe = read_network(model_dir)[1]["recipe"]
+    if radius is None and norm not in (None, recipe["norm"]):
+        raise ValueError(f"The network was trained for the {recipe['norm']} norm. Give a --radius for {norm}.")
+    norm = norm or recipe["norm"]
+    try:
+        table = [Threat(float(word), norm, (0, 1)).radius for word in radii.split(",")] if radii else []
+    except ValueError as error:
+        raise ValueError(f"--radii takes radii with commas between them, such as 0,0.1,0.2: {error}") from None
+    model = load_network(model_dir).to(_cluster.chosen_device(device))
+    test = held_out(*read_images(dataset, data, split="test"), test_images)[1]
+    check_fit(model, *test)
+    report(
+        model,
+        test,
+        out=out,
+        dataset=dataset,
+        radius=recipe["radius"] if radius is None else radius,
+        norm=norm,
+        runs=read_runs([model_dir, *compare] if compare or (model_dir / RECORD).exists() else []),
+        seed=seed,
+        radii=table,
+        extra_attacks={None: [], "apgd": ["apgd"], "full": ["autoattack"]}[autoattack],
+    )

@@ -1,0 +1,84 @@
+"""`saddlecast train-network`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from saddlecast._cli._networks import read_runs, report, require_torch, shared_options
+
+
+@click.command("train-network")
+@shared_options
+@click.option(
+    "--recipe", type=click.Choice(["quick", "paper"]), default="quick", help="Minutes on a laptop, or hours on a GPU."
+)
+@click.option("--network", type=click.Choice(["convnet", "resnet"]), help="[default: convnet for grey images]")
+@click.option("--method", type=click.Choice(["smoothed-gda", "hard-max", "pgd"]), help="[default: smoothed-gda]")
+@click.option("--epochs", type=float, help="Passes over the data; may be a fraction.")
+@click.option("--batch-size", type=int, help="Images in a step, over all processes.")
+@click.option("--learning-rate", type=float, help="Adam's peak rate.")
+@click.option("--smoothing", type=float, help="p, the pull towards the anchor.")
+@click.option("--targets", type=int, help="How many wrong classes to attack towards.")
+@click.option("--attack-steps", type=int, help="The steps of each training attack.")
+@click.option("--step-size", type=float, help="A constant step for those attacks.")
+@click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16", "float16"]), help="Of training.")
+@click.option(
+    "--validation-images",
+    type=click.IntRange(0),
+    default=1000,
+    help="Hold out this many training images, at most a tenth, to choose the best weights.",
+)
+@click.option("--resume", is_flag=True, help="Go on from the checkpoint in the output folder, if there is one.")
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), default="out/train-network", help="The output folder."
+)
+def command(
+    dataset: str,
+    data: Path,
+    test_images: int,
+    compare: tuple[Path, ...],
+    device: str,
+    seed: int,
+    recipe: str,
+    network: str | None,
+    validation_images: int,
+    resume: bool,
+    out: Path,
+    **changes: Any,
+) -> None:
+    """Train a robust image classifier, and report on it.
+
+    Options with no default here take the recipe's. Start the command with torchrun to use several processes.
+    """
+    require_torch()
+    from saddlecast._outcome import ComputationError
+    from saddlecast.torch import Recipe, _cluster, read_images, train
+    from saddlecast.torch._datasets import check_fit, held_out
+    from saddlecast.torch._networks import new_network
+
+    changes = {name: value for name, value in changes.items() if value is not None}
+    if "radius" not in changes and (dataset == "npz" or changes.get("norm") == "l2"):
+        raise ValueError("The recipes have no radius for an .npz file or for the l2 norm. Give one with --radius.")
+    place = _cluster.chosen_device(device)
+    read_runs(compare)  # A wrong folder should not come to light only after the training.
+    images, labels = read_images(dataset, data)
+    test = held_out(*read_images(dataset, data, split="test"), test_images)[1]
+    like = dataset if dataset != "npz" else "mnist" if images.shape[1] == 1 else "cifar10"
+    own_images = {"augment": False} if dataset == "npz" else {}  # They may not survive a mirror.
+    settings = Recipe.named(recipe, dataset=like, **own_images, **changes)
+    model = new_network(network, images.shape[1:], int(labels.max()) + 1, seed=seed).to(place)
+    check_fit(model, *test)
+    training, validation = held_out(images, labels, min(validation_images, len(labels) // 10))
+    del images
+
+    with _cluster.joined(place):
+        first = _cluster.rank() == 0
+        checks = validation if len(validation[1]) else None
+        run = train(model, training, settings, validation=checks, folder=out, resume=resume, seed=seed)
+    if not run.success:
+        raise ComputationError("Training diverged, so there is no report.")
+    if first:
+        click.echo(f"{run.message} It took {run.seconds:,.0f} s.")
+        runs = read_runs([out, *compare])
+        report(model, test, out=out, dataset=dataset, radius=settings.radius, norm=settings.norm, runs=runs, seed=seed)

@@ -1,0 +1,52 @@
+"""Pictures of a network's training, of its accuracy under attack, and of attacked images."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import NDArray
+
+from saddlecast._checks import Array
+from saddlecast._plotting.style import GREY, ORANGE, literal
+
+
+def draw_losses(ax: Axes, losses: Array, label: str) -> Axes:
+    """One run's loss, averaged over at most 100 stretches of equal length so that several runs can share the axes."""
+    stretches = np.array_split(np.arange(len(losses)), max(1, min(100, len(losses)))) if len(losses) else []
+    steps, means = [1 + rows.mean() for rows in stretches], [losses[rows].mean() for rows in stretches]
+    ax.plot(steps, means, label=literal(label), marker="o" if len(steps) == 1 else None)
+    ax.set(xlabel="Iteration", ylabel="Loss on each image's worst attack")
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    lines = ax.get_lines()
+    ax.legend(
+        lines, [str(line.get_label()) for line in lines], frameon=False
+    )  # Named, or a leading underscore would hide one.
+    return ax
+
+
+def draw_accuracies(ax: Axes, places: Sequence[float], curves: Mapping[str, Sequence[float]], xlabel: str) -> Axes:
+    """Accuracies against the radius, or against the iteration."""
+    for (name, values), marker in zip(curves.items(), "os^Dv", strict=False):
+        ax.plot(places, values, marker=marker, markersize=4, label=name, clip_on=False)
+    ax.set(xlabel=xlabel, ylabel="Accuracy", ylim=(0, 1))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend(frameon=False)
+    return ax
+
+
+def attacked_images(
+    clean: NDArray[np.float32], attacked: NDArray[np.float32], labels: Sequence[int], answers: Sequence[Sequence[int]]
+) -> Figure:
+    """Images (channels first, in [0, 1]) above their attacked copies, each under the network's answer for it."""
+    figure = Figure(figsize=(0.95 * len(clean) + 0.3, 2.6), layout="constrained")
+    grid = figure.subplots(2, len(clean), squeeze=False)
+    for row, name, images, said in zip(grid, ("Clean", "Attacked"), (clean, attacked), answers, strict=True):
+        for ax, image, label, answer in zip(row, images, labels, said, strict=True):
+            ax.imshow(image.transpose(1, 2, 0) if len(image) == 3 else image[0], cmap="gray", vmin=0, vmax=1)
+            ax.set(xticks=[], yticks=[])
+            right = answer == label
+            ax.set_title(f"{answer}" if right else f"{answer}, not {label}", color=GREY if right else ORANGE, size=12)
+        row[0].set_ylabel(name)
+    return figure

@@ -1,0 +1,44 @@
+"""Robust neural networks in PyTorch: the Smoothed-GDA optimizer, attacks, training and evaluation.
+
+This needs the extra `torch`: `pip install "saddlecast[torch]"`.
+"""
+
+try:
+    import safetensors as _safetensors  # noqa: F401
+    import torch as _torch  # noqa: F401
+except ModuleNotFoundError as _error:
+    raise ModuleNotFoundError(
+        f'Networks need {_error.name}, which is not installed. Install it with: pip install "saddlecast[torch]"',
+        name=_error.name,
+    ) from None
+
+from saddlecast.torch._attacks import TargetedImages, attack_each_class, fgsm, pgd
+from saddlecast.torch._datasets import read_images
+from saddlecast.torch._evaluation import Evaluation, evaluate
+from saddlecast.torch._files import load_network
+from saddlecast.torch._networks import ConvNet, Normalize, ResNet
+from saddlecast.torch._objective import RobustLoss
+from saddlecast.torch._optimizer import SmoothedGDA, project_simplex
+from saddlecast.torch._recipes import Recipe
+from saddlecast.torch._record import Training
+from saddlecast.torch._training import train
+
+__all__ = [
+    "ConvNet",
+    "Evaluation",
+    "Normalize",
+    "Recipe",
+    "ResNet",
+    "RobustLoss",
+    "SmoothedGDA",
+    "TargetedImages",
+    "Training",
+    "attack_each_class",
+    "evaluate",
+    "fgsm",
+    "load_network",
+    "pgd",
+    "project_simplex",
+    "read_images",
+    "train",
+]

@@ -1,0 +1,135 @@
+"""Checkpoints and networks as safetensors files: tensors, a JSON tree that arranges them, and a checksum."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from saddlecast._storage import PathLike, check_version, replacing
+from saddlecast.torch._networks import NETWORKS
+from saddlecast.torch._victim import unwrapped
+
+CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.safetensors"
+_VERSION = 1
+
+
+def load_network(folder: PathLike, *, model: nn.Module | None = None) -> nn.Module:
+    """The network that `train` or `saddlecast train-network` kept, in evaluation mode. No pickled code is run.
+
+    Args:
+        folder: The run's folder, or the file `network.safetensors` in it.
+        model: For an architecture of your own, the module to load the weights into.
+    """
+    path, stored = read_network(folder)
+    if model is None:
+        design = stored["architecture"]
+        if design is None:
+            raise ValueError(
+                f"{path} holds the weights of an architecture that is not saddlecast's own. "
+                "Build it, and call load_network(folder, model=model)."
+            )
+        if design["name"] not in NETWORKS:
+            raise ValueError(f"{path} holds the unknown architecture {design['name']!r}. Upgrade saddlecast.")
+        with torch.device("meta"):
+            model = NETWORKS[design["name"]](design["shape"], design["classes"])
+        load_weights(model, stored["weights"], path, assign=True)
+    else:
+        load_weights(unwrapped(model), stored["weights"], path)
+    return model.eval()
+
+
+def read_network(folder: PathLike) -> tuple[Path, dict[str, Any]]:
+    """The path and the content of a run's network file."""
+    path = Path(folder) if Path(folder).is_file() else Path(folder) / NETWORK
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no {path}. Name the folder that a training run wrote.")
+    return path, read_tree(path, "network")
+
+
+def write_network(folder: Path, model: nn.Module, weights: dict[str, Any], recipe: dict[str, Any]) -> None:
+    """Store these weights of the model, with what is needed to build it again and to attack it as it was trained."""
+    built_in = type(model) in NETWORKS.values()
+    design = {"name": model.name, "shape": model.shape, "classes": model.classes} if built_in else None
+    write_tree(folder / NETWORK, "network", {"architecture": design, "recipe": recipe, "weights": weights})
+
+
+def load_weights(model: nn.Module, weights: dict[str, Any], source: Path, *, assign: bool = False) -> None:
+    """Load weights into a model, or refuse before touching it."""
+    ours, theirs = ({k: getattr(v, "shape", ()) for k, v in state.items()} for state in (model.state_dict(), weights))
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            here, there = (f"of shape {tuple(side[name])}" if name in side else "absent" for side in (ours, theirs))
+            raise ValueError(f"{source} is for another architecture: {name!r} is {there} there, and {here} here.")
+    model.load_state_dict(weights, assign=assign)
+
+
+def write_tree(path: Path, kind: str, tree: dict[str, Any]) -> None:
+    """Write nested dictionaries, lists and tuples of tensors and plain values, whole or not at all."""
+    tensors: dict[str, Tensor] = {}
+    layout = json.dumps(_packed(tree, tensors, ""))
+    header = {"format": f"saddlecast-{kind}", "version": str(_VERSION), "tree": layout}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(tensors, header | {"sha256": _checksum(layout, tensors)}))
+
+
+def read_tree(path: Path, kind: str) -> dict[str, Any]:
+    """Read what `write_tree` wrote, refusing any other file and any that has changed since."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise ValueError(f"{path} is damaged, or is not a saddlecast {kind} file: {error}.") from None
+    if header.get("format") != f"saddlecast-{kind}":
+        raise ValueError(f"{path} is not a saddlecast {kind} file.")
+    version = header.get("version", "")
+    check_version(path, kind, int(version) if version.isdecimal() else version, _VERSION)
+    if header.get("sha256") != _checksum(header.get("tree", ""), tensors):
+        raise ValueError(f"{path} is damaged: its content does not match its checksum.")
+    return _unpacked(json.loads(header["tree"]), tensors)
+
+
+def _packed(value: Any, tensors: dict[str, Tensor], name: str) -> Any:
+    """The value as JSON can hold it. Tensors are moved to `tensors`, and named by their place in the tree."""
+    if isinstance(value, Tensor):
+        while name in tensors:
+            name += "'"
+        tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        return {"tensor": name}
+    if isinstance(value, dict):
+        return {"dict": [[key, _packed(item, tensors, f"{name}/{key}".lstrip("/"))] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [_packed(item, tensors, f"{name}/{place}") for place, item in enumerate(value)]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, int | float | str):
+        return value
+    raise TypeError(f"{name} is a {type(value).__name__}, which cannot be stored without pickling it.")
+
+
+def _unpacked(value: Any, tensors: dict[str, Tensor]) -> Any:
+    match value:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"dict": pairs}:
+            return {key: _unpacked(item, tensors) for key, item in pairs}
+        case {"tuple": items}:
+            return tuple(_unpacked(item, tensors) for item in items)
+        case list():
+            return [_unpacked(item, tensors) for item in value]
+    return value
+
+
+def _checksum(layout: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(layout.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

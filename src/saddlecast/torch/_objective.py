@@ -1,0 +1,153 @@
+"""The robust training loss: a weighted finite maximum, the hard maximum, or the loss after PGD."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from saddlecast._checks import choice, count, positive, real
+from saddlecast.torch import _cluster
+from saddlecast.torch._attacks import ascend, first_look, likeliest_wrong, step_sizes
+from saddlecast.torch._optimizer import project_simplex
+from saddlecast.torch._samples import checked_pair
+from saddlecast.torch._threat import Bounds, Threat
+from saddlecast.torch._victim import Victim
+
+METHODS = ("smoothed-gda", "hard-max", "pgd")
+
+
+class RobustLoss:
+    """Attacks a batch and returns the loss to descend, for use in your own training loop.
+
+    With `method="smoothed-gda"` the loss of an image is Σⱼ tⱼ·Fⱼ, where Fⱼ is the cross-entropy after an attack towards
+    class j, and the true class's entry is the clean image. Each image keeps its own weights t on the simplex. Every
+    visit first moves them to P(t + α·F), at the current network. `"hard-max"` puts all the weight on the largest Fⱼ,
+    and `"pgd"` is the cross-entropy after one untargeted attack.
+
+    Save `state_dict()` with the model and the optimizer: it holds the weights t.
+
+    Args:
+        model: Gives logits. Pass the DistributedDataParallel wrapper, if there is one.
+        radius: ε.
+        norm: `"linf"` or `"l2"`.
+        bounds: The range of a pixel, or `None` for no limit.
+        method: `"smoothed-gda"`, `"hard-max"` or `"pgd"`.
+        targets: How many of the likeliest wrong classes to attack towards, or `None` for all. A class that drops out
+            of an image's list loses its weight.
+        steps: The steps of each attack.
+        step_size: A constant step. By default the steps start long and shrink to nothing.
+        random_start: Whether attacks start at a random point of the ball, drawn from PyTorch's global generator.
+        dual_rate: α.
+
+    Attributes:
+        worst_loss: The last batch's mean of maxⱼ Fⱼ, which unlike the loss itself does not depend on t.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        radius: float,
+        norm: str,
+        bounds: Bounds = (0, 1),
+        method: str = "smoothed-gda",
+        targets: int | None = 2,
+        steps: int = 5,
+        step_size: float | None = None,
+        random_start: bool = True,
+        dual_rate: float = 0.5,
+    ) -> None:
+        self._threat = Threat(radius, norm, bounds)
+        self._model, self._victim = model, Victim(model, self._threat)
+        self._method = choice("method", method, METHODS)
+        self._targets = None if targets is None else count("targets", targets)
+        self._sizes = step_sizes(self._threat, steps, step_size)
+        self._random_start = random_start
+        self._dual_rate = positive("dual_rate", dual_rate)
+        # Row i lists the classes on which image i has weight, and that weight: far smaller than a row of all classes.
+        self._classes, self._weights = torch.zeros(0, 0, dtype=torch.int32), torch.zeros(0, 0)
+        self.worst_loss = torch.tensor(torch.nan)
+
+    def __call__(self, images: Tensor, labels: Tensor, indices: Tensor | None = None, *, ramp: float = 1.0) -> Tensor:
+        """The batch's mean loss.
+
+        Args:
+            images: Shape (images, …), within the bounds.
+            labels: The true classes, from 0.
+            indices: Each image's position in the data set, which finds its weights from the last visit.
+            ramp: The share of the radius, and of the step size, to use this time.
+        """
+        images, labels = checked_pair(images, labels)
+        rows = None if indices is None else _checked_rows(indices, len(images))
+        with self._victim.exposed():
+            candidates, classes = self._attacked(images, labels, real("ramp", ramp, low=0, high=1))
+        logits = self._victim.forward(candidates.flatten(0, 1), through=self._model)
+        truth = labels.to(logits.device).repeat_interleave(classes.shape[1])
+        losses = cross_entropy(logits, truth, reduction="none").view(classes.shape)
+        self.worst_loss = losses.detach().amax(1).mean()
+        if self._method != "smoothed-gda":
+            return losses.amax(1).mean()
+        weights = self._ascended(losses.detach().float().cpu(), classes.int().cpu(), rows)
+        return (weights.to(losses) * losses).sum(1).mean()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """For each image so far, the classes of its last visit (the true one first) and their weights."""
+        return {"classes": self._classes.clone(), "weights": self._weights.clone()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
+        if state_dict.keys() != {"classes", "weights"}:
+            raise ValueError(f"A RobustLoss's state holds classes and weights, not {sorted(state_dict)}.")
+        self._classes, self._weights = (state_dict[name].to("cpu", copy=True) for name in ("classes", "weights"))
+
+    def _attacked(self, images: Tensor, labels: Tensor, ramp: float) -> tuple[Tensor, Tensor]:
+        """Each image's candidates, shape (images, candidates, …), and the class that each stands for."""
+        images, labels, logits = first_look(self._victim, self._threat.checked(images), labels)
+        threat = Threat(ramp * self._threat.radius, self._threat.norm, self._threat.bounds)
+        sizes = [ramp * size for size in self._sizes if threat.radius]
+        if self._method == "pgd":
+            attacked = ascend(self._victim, threat, images, labels, sizes, random_start=self._random_start)
+            return attacked[:, None], labels[:, None]
+        aims = likeliest_wrong(logits, labels, self._targets)
+        copies = (tensor.repeat_interleave(aims.shape[1], dim=0) for tensor in (images, labels))
+        attacked = ascend(
+            self._victim, threat, next(copies), next(copies), sizes, aim=aims.flatten(), random_start=self._random_start
+        )
+        candidates = torch.cat([images[:, None], attacked.unflatten(0, aims.shape)], dim=1)
+        return candidates, torch.cat([labels[:, None], aims], dim=1)
+
+    def _ascended(self, losses: Tensor, classes: Tensor, rows: Tensor | None) -> Tensor:
+        """Take the dual step for these images, and remember it."""
+        if rows is None:
+            self._victim.doubt(
+                "Without indices, an image's weights start afresh at every visit. Give each batch a third item, "
+                "the images' positions in the data set, or use a DataLoader over a data set that can be indexed."
+            )
+            return project_simplex(self._dual_rate * losses)
+        self._make_room(rows, classes.shape[1])
+        # An image that is new has no weight anywhere, which the projection treats just as it does equal weights.
+        same = classes[:, :, None] == self._classes[rows, None, :]
+        weights = project_simplex((same * self._weights[rows, None, :]).sum(2) + self._dual_rate * losses)
+        # Any process may meet any image next. An overflow, which a gradient scaler survives, must leave no trace.
+        sound = weights.isfinite().all(1)
+        for seen, their_classes, their_weights in _cluster.gathered((rows[sound], classes[sound], weights[sound])):
+            self._make_room(seen, classes.shape[1])
+            self._classes[seen], self._weights[seen] = their_classes, their_weights
+        return weights
+
+    def _make_room(self, rows: Tensor, width: int) -> None:
+        have, need = len(self._weights), int(rows.max()) + 1 if len(rows) else 0
+        if have and self._weights.shape[1] != width:
+            raise ValueError(f"The saved weights are for {self._weights.shape[1] - 1} targets, not {width - 1}.")
+        if need > have:
+            extra = (1 << (need - 1).bit_length()) - have
+            self._classes = torch.cat([self._classes.view(have, width), self._classes.new_zeros(extra, width)])
+            self._weights = torch.cat([self._weights.view(have, width), self._weights.new_zeros(extra, width)])
+
+
+def _checked_rows(indices: Any, images: int) -> Tensor:
+    rows = torch.as_tensor(indices).cpu()
+    if rows.shape != (images,) or rows.is_floating_point() or rows.dtype == torch.bool or rows.min() < 0:
+        raise ValueError(f"indices must hold a position, from 0, for each of the {images} images.")
+    return rows.long()

@@ -1,0 +1,125 @@
+"""The settings of a training run, and the named ones for the standard data sets."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from saddlecast._checks import choice, count, positive, real
+from saddlecast.torch._objective import METHODS
+from saddlecast.torch._threat import Bounds, Threat
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How to train. Only `radius` has no default; `Recipe.named` gives the settings for a standard data set.
+
+    Attributes:
+        radius: ε, the attack that the network should withstand, and that validation uses.
+        norm: `"linf"` or `"l2"`.
+        bounds: The range of a pixel, or `None` for no limit.
+        method: `"smoothed-gda"`, `"hard-max"` or `"pgd"`, as in `RobustLoss`.
+        epochs: Passes over the data. It may be a fraction.
+        batch_size: Images in a step, over all processes. A data loader keeps its own.
+        learning_rate: Adam's peak rate. An optimizer that you pass keeps its own.
+        schedule: `"triangle"` rises for 15% of the run and then falls to 0, `"drop"` falls tenfold half way, and
+            `"constant"` does neither.
+        ramp: The share of the run over which the radius grows from 0.
+        overshoot: Training attacks at this multiple of `radius`, which makes up for their few steps.
+        targets: How many of the likeliest wrong classes to attack towards, or `None` for all.
+        attack_steps: The steps of each training attack.
+        step_size: A constant attack step. By default the steps start long and shrink to nothing.
+        random_start: Whether training attacks start at a random point of the ball.
+        smoothing: p. The two baseline methods do not use it.
+        averaging: β.
+        dual_rate: α.
+        augment: Whether to shift each image by up to an eighth of its height, and mirror half of them.
+        precision: `"float32"`, which leaves the model's own precision alone, `"bfloat16"` or `"float16"`. `"auto"` is
+            bfloat16 where the hardware has instructions for it. Validation never uses autocast.
+    """
+
+    radius: float
+    norm: str = "linf"
+    bounds: Bounds = (0, 1)
+    method: str = "smoothed-gda"
+    epochs: float = 10
+    batch_size: int = 50
+    learning_rate: float = 2e-3
+    schedule: str = "triangle"
+    ramp: float = 0.3
+    overshoot: float = 1.0
+    targets: int | None = 2
+    attack_steps: int = 5
+    step_size: float | None = None
+    random_start: bool = True
+    smoothing: float = 0.2
+    averaging: float = 0.8
+    dual_rate: float = 0.5
+    augment: bool = False
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        Threat(self.radius, self.norm, self.bounds)
+        choice("method", self.method, METHODS)
+        choice("schedule", self.schedule, ("triangle", "drop", "constant"))
+        choice("precision", self.precision, ("auto", "float32", "bfloat16", "float16"))
+        # Plain numbers, so that a recipe made of NumPy's can be stored and compared.
+        plain = {
+            "radius": float(self.radius),
+            "bounds": None if self.bounds is None else tuple(map(float, self.bounds)),
+            "epochs": positive("epochs", self.epochs),
+            "batch_size": count("batch_size", self.batch_size),
+            "learning_rate": positive("learning_rate", self.learning_rate),
+            "ramp": real("ramp", self.ramp, low=0, high=1),
+            "overshoot": real("overshoot", self.overshoot, low=1),
+            "targets": None if self.targets is None else count("targets", self.targets),
+            "attack_steps": count("attack_steps", self.attack_steps),
+            "step_size": None if self.step_size is None else positive("step_size", self.step_size),
+            "smoothing": real("smoothing", self.smoothing, low=0),
+            "averaging": real("averaging", positive("averaging", self.averaging), high=1),
+            "dual_rate": positive("dual_rate", self.dual_rate),
+        }
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def named(cls, name: str, *, dataset: str, **changes: Any) -> "Recipe":
+        """The `"quick"` or `"paper"` recipe for `"mnist"`, `"fashion-mnist"` or `"cifar10"`, with any changes.
+
+        Examples:
+            >>> Recipe.named("paper", dataset="cifar10", epochs=1).attack_steps
+            10
+        """
+        recipes = _NAMED[choice("dataset", dataset, _NAMED)]
+        return cls(**recipes[choice("recipe", name, recipes)] | changes)
+
+
+def rate_factor(recipe: Recipe, progress: float) -> float:
+    """The share of the peak learning rate to use, when this share of the run has passed."""
+    if recipe.schedule == "triangle":
+        return min(progress / 0.15, (1 - progress) / 0.85)
+    return 0.1 if recipe.schedule == "drop" and progress > 0.5 else 1.0
+
+
+def as_settings(recipe: Recipe) -> dict[str, Any]:
+    """The recipe as JSON holds it."""
+    return dataclasses.asdict(recipe) | {"bounds": None if recipe.bounds is None else list(recipe.bounds)}
+
+
+_PAPER: dict[str, Any] = {"batch_size": 64, "targets": None, "random_start": False, "ramp": 0, "precision": "float32"}
+_PAPER_DIGITS = _PAPER | {
+    "epochs": 100,
+    "attack_steps": 40,
+    "step_size": 0.01,
+    "learning_rate": 5e-4,
+    "schedule": "drop",
+}
+_QUICK_DIGITS = {"epochs": 3, "overshoot": 1.1}
+_COLOUR = {"radius": 0.031, "augment": True}
+_NAMED: dict[str, dict[str, dict[str, Any]]] = {
+    "mnist": {"quick": _QUICK_DIGITS | {"radius": 0.3}, "paper": _PAPER_DIGITS | {"radius": 0.4}},
+    "fashion-mnist": {"quick": _QUICK_DIGITS | {"radius": 0.1}, "paper": _PAPER_DIGITS | {"radius": 0.1}},
+    "cifar10": {
+        "quick": _COLOUR | {"epochs": 2, "targets": 1, "attack_steps": 2},
+        "paper": _COLOUR | _PAPER | {"epochs": 30, "attack_steps": 10, "step_size": 0.007, "learning_rate": 1e-3},
+    },
+}

@@ -1,0 +1,101 @@
+"""What a training run did: its losses, its validations and how it ended."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from saddlecast._checks import Array
+from saddlecast._outcome import Status
+from saddlecast._storage import PathLike, read_document, write_document
+from saddlecast.torch._recipes import Recipe, as_settings
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+RECORD = "training.json"
+
+
+class Validation(NamedTuple):
+    """Accuracy on the held-out images after a step, clean and under PGD-20 at the recipe's radius."""
+
+    step: int
+    clean_accuracy: float
+    pgd_accuracy: float
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Training:
+    """The record of a run.
+
+    Attributes:
+        recipe: Its settings.
+        seed: The seed that repeats it.
+        losses: For each step, the batch's mean cross-entropy on each image's worst attack.
+        validations: The checks on held-out images, in order.
+        kept_step: The step whose weights the model now has.
+        seconds: The time spent, over all resumptions.
+        status: `"ok"`, `"stopped"` or `"diverged"`.
+        message: The same in a sentence.
+    """
+
+    recipe: Recipe
+    seed: int
+    losses: Array
+    validations: tuple[Validation, ...]
+    kept_step: int
+    seconds: float
+    status: Status
+    message: str
+
+    @property
+    def success(self) -> bool:
+        """Whether the run reached its last step."""
+        return self.status.success
+
+    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
+        """Draw the loss against the step. Pass the same axes to several runs to compare them."""
+        from saddlecast._plotting.networks import draw_losses
+        from saddlecast._plotting.style import axes_or_new
+
+        return draw_losses(axes_or_new(ax), self.losses, label or self.recipe.method)
+
+    def __repr__(self) -> str:
+        return f"<Training: {self.message}>"
+
+
+def write_record(folder: Path, training: Training) -> None:
+    """Store the record as JSON."""
+    content = {
+        "status": training.status,
+        "message": training.message,
+        "recipe": as_settings(training.recipe),
+        "seed": training.seed,
+        "kept_step": training.kept_step,
+        "seconds": training.seconds,
+        "validations": [check._asdict() for check in training.validations],
+        "losses": training.losses.tolist(),
+    }
+    write_document(folder / RECORD, "training", 1, content)
+
+
+def read_record(folder: PathLike) -> Training:
+    """The record in a run's folder."""
+    path = Path(folder) / RECORD
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no {path}. Name the folder that a training run wrote.")
+    stored = read_document(path, "training", 1)
+    try:
+        return Training(
+            recipe=Recipe(**stored["recipe"]),
+            seed=stored["seed"],
+            losses=np.array(stored["losses"], dtype=float),
+            validations=tuple(Validation(**check) for check in stored["validations"]),
+            kept_step=stored["kept_step"],
+            seconds=stored["seconds"],
+            status=Status(stored["status"]),
+            message=stored["message"],
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}.") from None
