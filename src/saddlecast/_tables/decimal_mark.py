@@ -28,8 +28,8 @@ def choose_decimal(cells: Cells) -> str | None:
 def check_thousands(source: Source, names: Sequence[str], cells: Cells, decimal: str | None) -> list[str]:
     """Look at cells such as 1,234 where the user has named no decimal mark. Returns notes, or refuses the table.
 
-    The mark in such a cell separates thousands if the table's decimal mark is known to be the other one, and the
-    rest of the column agrees: it holds only whole numbers, or a cell such as 1,234.5.
+    The mark in such a cell separates thousands if its column has a cell such as 1,234.5 to prove it. A column of whole
+    numbers is taken so too, but only in a comma-separated file that shows decimal points elsewhere.
     """
     # Points are doubted only where decimal commas are at home.
     marks = {".": ",", ",": ".", None: ",." if source.separator == ";" else ","}[decimal]
@@ -49,7 +49,7 @@ def check_thousands(source: Source, names: Sequence[str], cells: Cells, decimal:
         first = int(doubtful.argmax())
         cell = texts[first].as_py()
         place, whole = f"row {cells.rows[first]}, column {names[j]!r}", cell.replace(",", "").replace(".", "")
-        if decimal is None or (numeric & _matches(texts, f"[{decimal}]")).any():
+        if (decimal, source.separator) != (".", ",") or (numeric & _matches(texts, r"\.")).any():
             raise ValueError(
                 f"{source.name}, {place}: {cell!r} could mean {whole} or {cell.replace(',', '.')}. "
                 "Name the decimal mark with --decimal point or --decimal comma."

@@ -1,5 +1,6 @@
 """How each column becomes features or targets. This is what a model file stores about the table."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -97,25 +98,20 @@ def attackable(columns: Sequence[Role]) -> Mask:
     return np.array([isinstance(column, Numbers) for column in columns for _ in column.feature_names])
 
 
-def encode(columns: Sequence[Role], batch: Batch, rows: slice = slice(None)) -> Array:
-    """The features of some rows of a batch, in C order."""
+def encode(columns: Sequence[Role], batch: Batch) -> Array:
+    """The features of a batch, in C order."""
     widths = [len(column.levels) - 1 if isinstance(column, Categories) else 1 for column in columns]
-    features, start = np.empty((sum(widths), len(batch.rows[rows]))), 0
+    features, start = np.empty((sum(widths), len(batch.rows))), 0
     for column, width in zip(columns, widths, strict=True):
-        column.write(batch.columns[column.name].where(rows), features[start : start + width])
+        column.write(batch.columns[column.name], features[start : start + width])
         start += width
     return np.ascontiguousarray(features.T)
 
 
 def class_values(levels: Sequence[str]) -> np.ndarray:
-    """A target's labels as the values that a DataFrame would hold: numbers, booleans or else text."""
+    """A target's labels as the values that scikit-learn takes for classes: booleans, whole numbers or else text."""
     if set(levels) == {"False", "True"}:
         return np.array([level == "True" for level in levels])
-    for kind in (int, float):
-        try:
-            values = [kind(level) for level in levels]
-        except ValueError:
-            continue
-        if all(str(value).removesuffix(".0") == level for value, level in zip(values, levels, strict=True)):
-            return np.array(values)
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,15}", level) for level in levels):
+        return np.array([int(level) for level in levels])
     return np.array(levels, dtype=object)

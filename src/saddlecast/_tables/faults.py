@@ -15,12 +15,11 @@ def refuse_unreadable(table: str, batch: Batch, roles: Sequence[Role], *, traini
     if found := _first((role, role.unreadable(batch.columns[role.name])) for role in roles):
         index, name = found
         word, row = batch.columns[name].word(index), batch.rows[index]
-        if re.fullmatch(r"[-+]?[\d.,]*\d", word):
+        mend = f"Correct the cell, or pass --skip-row {row}."
+        if re.fullmatch(r"[-+]?[\d.,]*[.,]\d+", word):
             mend = "Correct the cell, or name the decimal mark with --decimal point or --decimal comma."
-        elif training:
-            mend = f"Correct the cell, or pass --skip-row {row}; if the column holds labels, pass --category {name!r}."
-        else:
-            mend = f"Correct the cell, or pass --skip-row {row}."
+        if training:
+            mend += " If the column is not meant as numbers, name it with --category or --ignore."
         raise ValueError(f"{table}, row {row}, column {name!r}: {word[:60]!r} is not a finite number. {mend}")
 
 

@@ -1,6 +1,6 @@
 """From a file and the user's options to a `Table`: gives each column its role, and checks every cell against it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from saddlecast._tables.cells import MISSING_MARKS, MISSING_NUMBER_MARKS
 from saddlecast._tables.encoding import Categories, Numbers, Role, Task
 from saddlecast._tables.faults import Occurrences, complete_rows, listing, refuse_missing, refuse_unreadable
 from saddlecast._tables.reader import Batch, Reader, column_names, find_columns
+from saddlecast._tables.replay import Replay
 from saddlecast._tables.sources import open_source
 from saddlecast._tables.sources.base import Layout
 from saddlecast._tables.survey import Tally, survey
@@ -69,7 +70,8 @@ def open_table(
     )
     names = find_columns(source, [column for column in column_names(source) if column not in ignored], "")
     reader = Reader(source, {column: column for column in names}, settled.decimal, progress=progress)
-    tallies = survey(reader, names)
+    batches = Replay(reader) if source.typed_by_hand else reader
+    tallies = survey(batches, names)
 
     outcome, reason = _target_role(source.name, tallies[target], task, wishes)
     columns, left_out = _feature_roles([tallies[column] for column in names if column != target], wishes)
@@ -77,11 +79,11 @@ def open_table(
     required = [role for role in flawed if missing != "mean" or role is outcome]
     notes: list[str] = []
     if flawed:
-        dropped, notes = _check_cells(reader, flawed, required, missing)
+        dropped, notes = _check_cells(source.name, batches, flawed, required, missing)
         if dropped == tallies[target].rows:
             raise ValueError(f"Every row of {source.name} lacks a value. Pass --missing mean, or --ignore a column.")
         if dropped:
-            tallies = survey(_complete_batches(reader, required), [role.name for role in (outcome, *columns)])
+            tallies = survey(_complete_batches(batches, required), [role.name for role in (outcome, *columns)])
             outcome, reason = _target_role(source.name, tallies[target], task, wishes)
             columns = [_role(tallies[role.name], wishes, numeric=isinstance(role, Numbers)) for role in columns]
     _check_target(source.name, tallies[target], outcome)
@@ -98,9 +100,10 @@ def open_table(
         target_deviation=tallies[target].deviation if isinstance(outcome, Numbers) else None,
         task_reason=reason,
         scaled=scale,
+        fills_missing=missing == "mean",
         left_out=left_out,
         notes=(*notes, *_doubts(tallies, columns, outcome, wishes)),
-        batches=lambda: _complete_batches(reader, required),
+        batches=lambda: _complete_batches(batches, required),
     )
 
 
@@ -134,8 +137,7 @@ def _target_role(table: str, tally: Tally, task: Task | None, wishes: _Wishes) -
         raise ValueError(f"Regression needs numbers, but the target {tally.name!r} holds {listing(tally.words, 3)}.")
     if task == "regression" or (numeric and tally.real_words(MISSING_NUMBER_MARKS)):
         return roles.as_numbers(tally, scale=False), reason  # A word among numeric classes is then found and named.
-    distinct = len(tally.values) + len(tally.words)
-    if tally.overflowed or (distinct > 10 and 2 * distinct > tally.rows):
+    if roles.too_varied(tally):
         raise ValueError(
             f"The target {tally.name!r} has too many different values to be classes: "
             f"{listing([*tally.words, *tally.values], 3)}. Check --target and --task."
@@ -180,13 +182,20 @@ def _is_complete(tally: Tally, role: Role) -> bool:
     return tally.rows == (tally.numbers if isinstance(role, Numbers) else sum(tally.labels(role.marks).values()))
 
 
-def _check_cells(reader: Reader, flawed: list[Role], required: list[Role], missing: str) -> tuple[int, list[str]]:
+def _check_cells(
+    table: str, batches: Iterable[Batch], flawed: list[Role], required: list[Role], missing: str
+) -> tuple[int, list[str]]:
     """Refuse what cannot be used. Returns the number of rows to drop, and notes on those and on the ones to fill."""
     dropped, filled = Occurrences(), Occurrences()
-    for batch in reader:
-        refuse_unreadable(reader.source.name, batch, flawed, training=True)
+    for batch in batches:
+        refuse_unreadable(table, batch, flawed, training=True)
         if missing == "error":
-            refuse_missing(reader.source.name, batch, flawed, "Fill it in, or pass --missing drop or --missing mean.")
+            refuse_missing(
+                table,
+                batch,
+                flawed,
+                "Fill it in, pass --missing drop or --missing mean, or --ignore the column.",
+            )
         kept = complete_rows(batch, required)
         dropped.add(batch, required, ~kept)
         filled.add(batch, flawed, kept & ~complete_rows(batch, flawed))
@@ -194,8 +203,8 @@ def _check_cells(reader: Reader, flawed: list[Role], required: list[Role], missi
     return dropped.count, notes + ([f"Filled in with the column's mean: {filled}."] if filled.count else [])
 
 
-def _complete_batches(reader: Reader, required: Sequence[Role]) -> Iterator[Batch]:
-    return (batch.where(complete_rows(batch, required)) for batch in reader)
+def _complete_batches(batches: Iterable[Batch], required: Sequence[Role]) -> Iterator[Batch]:
+    return (batch.where(complete_rows(batch, required)) for batch in batches)
 
 
 def _left_out_notes(left_out: dict[str, str]) -> Iterator[str]:
@@ -212,6 +221,8 @@ def _doubts(tallies: dict[str, Tally], columns: Sequence[Role], target: Role, wi
             twins = [(a, b) for b in role.levels if (a := spellings.setdefault(b.casefold(), b)) != b]
             if twins:
                 yield f"In column {role.name!r}, {twins[0][0]!r} and {twins[0][1]!r} are kept as different labels."
+            if sums := [level for level in role.levels if level.lower() in ("total", "subtotal", "grand total")]:
+                yield f"Rows with {sums[0]!r} in column {role.name!r} are used as data. --skip-row leaves one out."
         elif role is not target and role.name not in wishes.kept and roles.looks_like_codes(tallies[role.name]):
             yield f"Column {role.name!r} is used as a quantity. If it holds codes, pass --category or --ignore."
     if isinstance(target, Categories):

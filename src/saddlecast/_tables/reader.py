@@ -14,7 +14,6 @@ from saddlecast._tables.cells import Column, read_column
 from saddlecast._tables.decimal_mark import check_thousands, choose_decimal
 from saddlecast._tables.sources.base import Cells, Mask, Rows, Source, fold
 
-_CACHE_CELLS = 2**24
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|average|mean):?", re.IGNORECASE)
 
 
@@ -24,12 +23,15 @@ class Batch:
 
     rows: Rows
     columns: dict[str, Column]
+    copied: Sequence[pa.Array] = ()
 
-    def where(self, keep: Mask) -> "Batch":
-        """Only the marked rows."""
-        if keep.all():
+    def where(self, keep: Mask | slice) -> "Batch":
+        """Only some of the rows."""
+        if not isinstance(keep, slice) and keep.all():
             return self
-        return Batch(self.rows[keep], {name: column.where(keep) for name, column in self.columns.items()})
+        columns = {name: column.where(keep) for name, column in self.columns.items()}
+        copied = [column[keep] if isinstance(keep, slice) else column.filter(keep) for column in self.copied]
+        return Batch(self.rows[keep], columns, copied)
 
 
 def column_names(source: Source) -> list[str]:
@@ -57,44 +59,42 @@ def find_columns(source: Source, wanted: Sequence[str], purpose: str) -> list[st
 
 
 class Reader:
-    """An iterable of batches. Text that is small enough is parsed once and then kept."""
+    """An iterable of batches. Its `notes` grow during the first pass."""
 
-    def __init__(self, source: Source, names: dict[str, str], decimal: str | None, *, progress: bool = False) -> None:
-        """`names` maps what the batches call each column to what the header calls it."""
+    def __init__(
+        self,
+        source: Source,
+        names: dict[str, str],
+        decimal: str | None,
+        *,
+        copy: Sequence[str] = (),
+        progress: bool = False,
+    ) -> None:
+        """`names` maps each column's name in the batches to the header's. Those in `copy` are passed on unread."""
         self.source, self.names, self.notes = source, list(names), list(source.notes)
         position = {name: j for j, name in enumerate(column_names(source))}
-        self._positions = [position[name] for name in names.values()]
+        self._positions = [position[name] for name in (*names.values(), *copy)]
         self._stated_decimal, self._progress = decimal, progress
-        self._cache: list[Batch] | None = None
 
     def __iter__(self) -> Iterator[Batch]:
-        if self._cache is not None:
-            yield from self._cache
-            return
-        batches = self._parse()
-        kept: list[Batch] | None = None
-        if self.source.typed_by_hand:
-            batches, kept = self._without_totals(batches), []
+        batches = self._without_totals(self._parse()) if self.source.typed_by_hand else self._parse()
         rows = 0
         with progress_bar(None, f"Reading {self.source.name}", unit=" rows", show=self._progress) as bar:
             for batch in batches:
                 rows += len(batch.rows)
-                kept = [*kept, batch] if kept is not None and rows * len(self.names) <= _CACHE_CELLS else None
                 bar.update(len(batch.rows))
                 yield batch
         if not rows:
             raise ValueError(f"{self.source.name} has a header, but no rows of data.")
-        self._cache = kept
 
     def _parse(self) -> Iterator[Batch]:
         decimal = self._stated_decimal
-        for cells in self.source.batches(self._positions):
-            if not len(cells.rows):
-                continue
+        for number, both in enumerate(cells for cells in self.source.batches(self._positions) if len(cells.rows)):
+            cells, copied = Cells(both.rows, both.columns[: len(self.names)]), both.columns[len(self.names) :]
             if self._stated_decimal is None:
-                decimal = decimal or choose_decimal(cells)
+                decimal = decimal if number else choose_decimal(cells)
                 self._note(*check_thousands(self.source, self.names, cells, decimal))
-            yield Batch(cells.rows, dict(self._columns(cells, decimal or ".")))
+            yield Batch(cells.rows, dict(self._columns(cells, decimal or ".")), copied)
 
     def _columns(self, cells: Cells, decimal: str) -> Iterator[tuple[str, Column]]:
         for name, column in zip(self.names, cells.columns, strict=True):
@@ -139,8 +139,15 @@ def _ends_in_totals(batch: Batch, above: Array) -> bool:
     last = np.array([column.numbers[-1] for column in batch.columns.values()])
     filled = ~np.isnan(last) & (count >= 3)
     is_sum = filled & np.isclose(last, total, rtol=1e-3, atol=0)
-    if any(_TOTAL.fullmatch(column.word(-1)) for column in batch.columns.values()):
+    if any(map(_labels_totals, batch.columns.values())):
         is_mean = filled & np.isclose(last, total / count, rtol=1e-3, atol=0)
         return bool(2 * is_sum.sum() > filled.sum() or 2 <= is_mean.sum() == filled.sum())
-    # With no label to go by, the sums must also stand out, or a row of a sparse table could pass for them.
-    return bool(2 * is_sum.sum() > filled.sum() and (is_sum & (last**2 > 2 * squares)).sum() >= 2)
+    # With no label to go by, the sums must also stand out, or sparse or doubling columns could pass for them.
+    return bool(2 * is_sum.sum() > filled.sum() and (is_sum & (last**2 > 4 * squares)).sum() >= 2)
+
+
+def _labels_totals(column: Column) -> bool:
+    """Whether the last cell is a word such as Total that no other cell has."""
+    if column.codes is None or not _TOTAL.fullmatch(column.word(-1)):
+        return False
+    return np.count_nonzero(column.codes == column.codes[-1]) == 1

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 from saddlecast._tables.cells import MISSING_MARKS, MISSING_NUMBER_MARKS
-from saddlecast._tables.encoding import Categories, Numbers, Role, Task
+from saddlecast._tables.encoding import Categories, Numbers, Role, Task, class_values
 from saddlecast._tables.survey import MAX_LEVELS, Tally
 
 MAX_INFERRED_CLASSES = 10
@@ -18,10 +18,10 @@ _DAY = (
 )
 _DATE = re.compile(rf"({_DAY})([t ]{_CLOCK})?|{_CLOCK}", re.IGNORECASE)
 # Numbers in a form that is not read: $12, 12%, (12), 12-, or with the other decimal mark; and then 12 kg.
-_DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥₹]? ?[-+]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)? ?[-%$€£¥₹)]?")
+_DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥₹]? ?[-+]?[.,]?\d+([.,' ]\d{2,3})*([.,]\d*)?([eE][-+]?\d+)? ?[-%$€£¥₹)]?")
 _MEASUREMENT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s]{1,6}")
 _ROW_LABELS = re.compile(r"unnamed column 1|Unnamed: 0|__index_level_\d+__", re.IGNORECASE)
-_ID = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|row|no\.?|#)|.*[a-z]I[Dd]")
+_ID = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|row|no\.|#)|.*[a-z]I[Dd]")
 _DATE_NAME = re.compile(r"(.*[\W_])?date([\W_].*)?", re.IGNORECASE)
 
 
@@ -51,14 +51,18 @@ def identifies_rows(tally: Tally) -> bool:
     if _ROW_LABELS.fullmatch(tally.name):
         return True
     distinct = len(tally.values) + len(tally.words)
-    varied = tally.overflowed or 2 * distinct > tally.rows
-    if _ID.fullmatch(tally.name):
-        return varied and tally.whole
+    if _ID.fullmatch(tally.name) and tally.whole and (tally.overflowed or distinct > 0.9 * tally.rows):
+        return True
     if not holds_numbers(tally):
-        return varied and distinct > 10
+        return too_varied(tally)
     n = tally.rows
     counts_up = tally.whole and tally.numbers == n >= 20 and tally.low in (0, 1) and tally.high - tally.low == n - 1
     return counts_up and math.isclose(tally.deviation**2, (n * n - 1) / 12)
+
+
+def too_varied(tally: Tally) -> bool:
+    """Whether a column has too many different cells for them to be categories or classes."""
+    return tally.overflowed or len(tally.values) + len(tally.words) > max(10, tally.rows / 2)
 
 
 def holds_dates(tally: Tally) -> bool:
@@ -72,7 +76,7 @@ def is_constant(tally: Tally, role: Role) -> bool:
     """Whether a column has one value, rounding errors aside."""
     if isinstance(role, Categories):
         return len(role.levels) < 2
-    return tally.high - tally.low <= 4 * math.ulp(tally.high) and tally.numbers > 0
+    return tally.high - tally.low <= 4 * math.ulp(tally.high)
 
 
 def looks_like_codes(tally: Tally) -> bool:
@@ -93,12 +97,14 @@ def as_numbers(tally: Tally, *, scale: bool) -> Numbers:
 
 
 def as_categories(tally: Tally, marks: frozenset[str], *, commonest_first: bool = True) -> Categories:
-    """The column as labels. The first level is the one against which the others are measured."""
+    """The column as labels. A feature is measured against its first level; classes are sorted as scikit-learn does."""
     if tally.overflowed:
         raise ValueError(f"Column {tally.name!r} has over {MAX_LEVELS:,} different values: too many for categories.")
     counts = tally.labels(marks)
     levels, total = list(counts), sum(counts.values())
-    if commonest_first and levels:
+    if not commonest_first:
+        levels = [levels[i] for i in class_values(levels).argsort()]
+    elif levels:
         levels.insert(0, levels.pop(levels.index(max(levels, key=counts.__getitem__))))
     return Categories(tally.name, tuple(levels), tuple(counts[level] / total for level in levels), marks)
 

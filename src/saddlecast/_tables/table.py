@@ -9,7 +9,7 @@ import numpy as np
 from saddlecast._checks import Array, require_memory
 from saddlecast._tables.encoding import Categories, Role, Task, attackable, encode, feature_names
 from saddlecast._tables.reader import Batch
-from saddlecast._tables.sources.base import BATCH_CELLS, Mask, Rows
+from saddlecast._tables.sources.base import Mask, Rows, batch_rows
 
 LARGE_BYTES = 2**28
 
@@ -33,6 +33,7 @@ class Table:
     target_deviation: float | None
     task_reason: str
     scaled: bool
+    fills_missing: bool
     left_out: dict[str, str]
     """The reason for each column that is not used, other than those that the user asked to ignore."""
     notes: tuple[str, ...]
@@ -84,7 +85,7 @@ class Table:
 
     def chunks(self) -> Iterator[Chunk]:
         """One pass over the rows, in the file's order, about 16 MB of features at a time. Each chunk is a new array."""
-        step, seen = max(BATCH_CELLS // len(self.feature_names), 256), 0
+        step, seen = batch_rows(len(self.feature_names)), 0
         for batch in self.batches():
             column = batch.columns[self.target.name]
             targets = self.target.positions(column) if isinstance(self.target, Categories) else column.numbers
@@ -92,7 +93,7 @@ class Table:
             if seen > self.row_count:
                 break
             for rows in (slice(start, start + step) for start in range(0, len(targets), step)):
-                yield Chunk(encode(self.columns, batch, rows), targets[rows].astype(float), batch.rows[rows])
+                yield Chunk(encode(self.columns, batch.where(rows)), targets[rows].astype(float), batch.rows[rows])
         if seen != self.row_count:
             raise ValueError(f"{self.name} changed while it was being read. Run the command again.")
 

@@ -1,5 +1,6 @@
 """The kinds of file that hold a table, one module each, behind one interface."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -12,8 +13,9 @@ import pandas as pd
 
 from saddlecast._storage import PathLike
 from saddlecast._tables.sources.base import Layout, Source, fold
+from saddlecast._tables.sources.frame import FrameSource
+from saddlecast._tables.sources.parquet import ParquetSource
 from saddlecast._tables.sources.text import TextSource
-from saddlecast._tables.sources.typed import FrameSource, ParquetSource
 from saddlecast._tables.sources.workbook import WorkbookSource
 
 
@@ -29,7 +31,7 @@ def open_source(data: PathLike | pd.DataFrame, layout: Layout, expected: Collect
     if not path.exists():
         raise ValueError(f"There is no file {path}.")
     if path.is_file():
-        return _open_file(path, name or path.name, layout, folded)
+        return _open_file(path, name or os.fsencode(path.name).decode(errors="replace"), layout, folded)
     with path.open("rb") as pipe:
         return _open_stream(pipe, name or str(path), layout, folded)
 

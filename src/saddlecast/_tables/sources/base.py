@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 Rows = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-BATCH_CELLS = 2**21
+_BATCH_CELLS = 2**21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +69,11 @@ class Source(Protocol):
         """The columns at these positions, from the first row of data to the last."""
 
 
+def batch_rows(width: int) -> int:
+    """How many rows of this width to handle at a time: about 16 MB of numbers."""
+    return max(_BATCH_CELLS // max(width, 1), 256)
+
+
 def mask_of(flags: pa.Array) -> Mask:
     """Arrow's booleans as NumPy's."""
     return flags.to_numpy(zero_copy_only=False)
@@ -98,6 +103,8 @@ def column_of(values: Sequence[object]) -> pa.Array:
 
 def _cell_text(value: object) -> str | None:
     if isinstance(value, float) and np.isfinite(value):
+        if value.is_integer():
+            return number_text(value)
         # 1.234 becomes 1234e-3, which means the same whatever decimal mark the text cells beside it use.
         sign, digits, exponent = Decimal(repr(float(value))).as_tuple()
         return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"

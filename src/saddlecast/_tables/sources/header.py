@@ -64,7 +64,8 @@ def _choose(name: str, rows: dict[int, list[str]], expected: Collection[str]) ->
     cells = [cell for cell in rows[at] if cell]
     counted = any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
     numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-    if not counted and (numbers == len(cells) or (2 * numbers > len(cells) and not names_found(cells, expected))):
+    # Columns may be named by numbers, such as wavelengths, but one number that matches may be chance.
+    if not counted and 2 * numbers > len(cells) and names_found(cells, expected) < 1 + (numbers == len(cells)):
         raise ValueError(
             f"{name} seems to have no header: row {at} holds numbers ({cells[0]!r}, …). "
             f"Add a row of column names, or pass --header-row {at} if these are the names."

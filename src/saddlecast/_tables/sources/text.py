@@ -3,8 +3,9 @@
 import csv
 import io
 import itertools
+import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,11 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from saddlecast._tables.sources.base import Cells, Layout, Rows, mask_of
+from saddlecast._tables.sources.base import Cells, Layout, Rows, batch_rows, mask_of
 from saddlecast._tables.sources.header import HEAD_ROWS, Head, find_header, names_found
 
 _SEPARATORS = ("\t", ";", "|", ",")
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES = 2**20
+_BATCH_BYTES = 2**25
 
 
 class TextSource:
@@ -33,6 +35,8 @@ class TextSource:
             text = io.TextIOWrapper(stream, encoding=layout.encoding, newline="")
             lines = list(itertools.islice(text, HEAD_ROWS + (layout.header_row or 0)))
             lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
+            if lines and "\0" in lines[0]:
+                raise UnicodeError
             self.separator: str | None = layout.separator or _choose_separator(name, lines, expected)
             head = _split(lines, self.separator)
         self._header = header = find_header(name, head, layout, expected)
@@ -48,23 +52,19 @@ class TextSource:
         """The columns at these positions, without blank rows."""
         keys = [str(j) for j in range(len(self.names))]
         numbering = _Numbering(self._header.row, self._header.skipped, str(self.separator))
+        block = max(_BLOCK_BYTES, 2**9 * len(keys))
+        reading = pyarrow.csv.ReadOptions(
+            column_names=keys, encoding=self._encoding, use_threads=False, block_size=block
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=numbering
+        )
+        as_text = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True
+        )
         with self._opened(numbering) as stream:
-            for batch in pyarrow.csv.open_csv(
-                stream,
-                pyarrow.csv.ReadOptions(
-                    column_names=keys, encoding=self._encoding, use_threads=False, block_size=_BLOCK_BYTES
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.separator,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=numbering,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True
-                ),
-            ):
-                cells = Cells(numbering.take(batch.num_rows), batch.columns)
+            for columns in _gathered(pyarrow.csv.open_csv(stream, reading, parsing, as_text), batch_rows(len(keys))):
+                cells = Cells(numbering.take(len(columns[0])), columns)
                 cells = cells.where((cells.rows > self._header.row) & ~np.isin(cells.rows, list(self._header.skipped)))
                 cells = cells.without_blank_rows()
                 self._refuse_swallowed_rows(cells)
@@ -72,18 +72,17 @@ class TextSource:
 
     def _refuse_swallowed_rows(self, cells: Cells) -> None:
         """A stray quotation mark makes one cell of the rows that follow, and the parser sees nothing wrong."""
-        others = len(self.names) - 1
+        others, separator = len(self.names) - 1, str(self.separator)
         for name, column in zip(self.names, cells.columns, strict=True):
             content = column.buffers()[2]
             if content is None or np.frombuffer(content, np.uint8).min(initial=255) > ord("\r"):
                 continue
-            wide = pc.greater_equal(pc.count_substring(column, self.separator), others)
-            swallowed = mask_of(pc.and_(wide, pc.match_substring_regex(column, r"[\r\n]")).fill_null(False))
-            # Prose may have line breaks and commas too, but not exactly a row's worth on its last line.
-            for i in np.flatnonzero(swallowed):
-                lines = column[i].as_py().splitlines()
-                counts = [line.count(self.separator) for line in lines]
-                if counts[0] + counts[-1] == others and " " not in lines[-1][:1] and (len(lines) > 2 or others > 2):
+            broken = mask_of(pc.match_substring_regex(column, r"[\r\n]").fill_null(False))
+            for i in np.flatnonzero(broken):
+                # Prose has line breaks and commas too, but its commas have spaces after them and do not make up rows.
+                lines = [line for line in column[i].as_py().splitlines() if line.strip()] or [""]
+                counts = [line.count(separator) - line.count(f"{separator} ") for line in lines]
+                if len(lines) > 1 and counts[0] + counts[-1] == others and min(counts[1:-1], default=others) >= others:
                     raise ValueError(
                         f"{self.name}, row {cells.rows[i]}, column {name!r}: a quotation mark opens here and takes in "
                         "the rows below. Close it or remove it."
@@ -93,7 +92,7 @@ class TextSource:
     def _opened(self, numbering: "_Numbering | None" = None) -> Iterator[pa.NativeFile]:
         """The file's bytes. The libraries' complaints about them come out in the user's terms."""
         try:
-            yield pa.input_stream(self._path, compression=self._compression)
+            yield pa.input_stream(pa.OSFile(os.fsencode(self._path)), compression=self._compression)
         except LookupError:
             raise ValueError(f"--encoding {self._encoding!r} is not a text encoding that Python knows.") from None
         except (UnicodeError, pa.ArrowInvalid, csv.Error, OSError) as error:
@@ -140,17 +139,31 @@ class _Numbering:
         return rows
 
 
+def _gathered(blocks: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.Array]]:
+    """Arrow reads many blocks ahead, so they are kept small, and joined here into columns that are worth a call."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for block in blocks:
+        held.append(block)
+        size += block.get_total_buffer_size()
+        if size >= _BATCH_BYTES or sum(map(len, held)) >= rows:
+            yield [column.combine_chunks() for column in pa.Table.from_batches(held).columns]
+            held, size = [], 0
+    if held:
+        yield [column.combine_chunks() for column in pa.Table.from_batches(held).columns]
+
+
 def _split(lines: list[str], separator: str) -> Head:
     return list(csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "))
 
 
 def _choose_separator(name: str, lines: list[str], expected: Collection[str]) -> str:
     """The separator that shows the expected names above rows of one width."""
-    fits = {separator: _fit(_split(lines, separator), expected) for separator in _SEPARATORS}
+    fits = {separator: _fit(lines, separator, expected) for separator in _SEPARATORS}
     best = max(fits, key=fits.__getitem__)
     found, agreement, splits = fits[best]
     if not splits:
-        return " " if _fit(_split(lines, " "), expected) > fits[best] else best
+        return " " if _fit(lines, " ", expected) > fits[best] else best
     rivals = [separator for separator in fits if fits[separator] == fits[best]]
     if found and agreement == 1 and len(rivals) > 1:
         raise ValueError(
@@ -159,9 +172,12 @@ def _choose_separator(name: str, lines: list[str], expected: Collection[str]) ->
     return best
 
 
-def _fit(head: Head, expected: Collection[str]) -> tuple[int, float, bool]:
+def _fit(lines: list[str], separator: str, expected: Collection[str]) -> tuple[int, float, bool]:
     """The expected names found, the share of rows as wide as the header, and whether there are several columns."""
-    rows = [row for row in head if any(row)] or [[]]
+    try:
+        rows = [row for row in _split(lines, separator) if any(row)] or [[]]
+    except csv.Error:  # With the wrong separator, a wide row is one cell of a size that `csv` refuses.
+        return 0, -1.0, False
     found = [names_found(row, expected) for row in rows[:50]]
     if any(found):
         at = max(range(len(found)), key=lambda i: (found[i], len(rows[i]), -i))

@@ -1,0 +1,73 @@
+"""The pictures in the report of `saddlecast train`."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from saddlecast._checks import Array
+from saddlecast._plotting.style import BLUE, COLOURS, GREY, ORANGE, literal, panels
+from saddlecast._tables.comparison import Comparison, TradeOff
+from saddlecast._tables.table import Table
+
+_BARS = 15
+
+
+def error_under_attack(table: Table, comparison: Comparison) -> Figure:
+    """Both models' error against the radius of the attack."""
+    figure, (ax,) = panels()
+    ax.plot(comparison.radii, comparison.robust, color=BLUE, linewidth=2, label="robust model")
+    ax.plot(comparison.radii, comparison.ordinary, color=ORANGE, label=comparison.ordinary_name)
+    _finish(ax, table, comparison, "radius of the attack")
+    return figure
+
+
+def trade_off(table: Table, comparison: Comparison, models: TradeOff) -> Figure:
+    """Clean and attacked error against the radius of training, over the ordinary model's."""
+    figure, (ax,) = panels()
+    ax.plot(models.radii, models.attacked, ".-", color=BLUE, label="robust models, attacked")
+    ax.plot(models.radii, models.clean, ".--", color=BLUE, label="robust models, clean")
+    ax.plot(comparison.radii, comparison.ordinary, color=ORANGE, label=f"{comparison.ordinary_name}, attacked")
+    ax.axhline(comparison.ordinary[0], color=ORANGE, linestyle="--", label=f"{comparison.ordinary_name}, clean")
+    _finish(ax, table, comparison, "radius of training and attack")
+    return figure
+
+
+def coefficients(table: Table, values: Array, order: np.ndarray) -> Figure:
+    """The first few features in `order`, with one mark for each row of `values`."""
+    shown, names = order[:_BARS], table.feature_names
+    figure, (ax,) = panels(width=6.4, height=1 + 0.24 * len(shown))
+    places = np.arange(len(shown))
+    if len(values) == 1:
+        ax.barh(places, values[0, shown], color=[BLUE if attacked else GREY for attacked in table.attackable[shown]])
+    elif len(values) <= len(COLOURS):
+        marks = [ax.plot(row[shown], places, "o", alpha=0.85)[0] for row in values]
+        figure.legend(marks, map(_label, table.classes), loc="outside right upper", frameon=False)
+    else:
+        ax.plot(values[:, shown].T, places, "o", color=BLUE, alpha=0.4)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.set_yticks(places, [_label(names[j]) for j in shown])
+    ax.set_ylim(len(shown) - 0.4, -0.6)
+    ax.set_xlabel("coefficient")
+    return figure
+
+
+def _finish(ax: Axes, table: Table, comparison: Comparison, radius: str) -> None:
+    if comparison.constant <= 1.5 * ax.get_ylim()[1]:
+        guess = "the commonest class" if table.classes else "the mean"
+        ax.axhline(comparison.constant, color=GREY, linestyle=":", label=f"always {guess}")
+    ax.axvline(comparison.radii[comparison.own], color=GREY, linewidth=5, alpha=0.15, label="your radius")
+    ax.set_xlim(0, comparison.radii[-1] * 1.02)
+    ax.set_xlabel(f"{radius} (standard deviations)" if table.scaled else radius)
+    if table.classes:
+        ax.set_ylabel("held-out error rate")
+        ax.set_ylim(bottom=0)
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        ax.set_ylabel(f"held-out RMS error in {_label(table.target.name)}")
+    ax.legend(fontsize="small", framealpha=0.8, edgecolor="none")
+
+
+def _label(text: str) -> str:
+    line = " ".join(text.split())
+    return literal(line if len(line) <= 28 else f"{line[:27]}…")

@@ -1,0 +1,143 @@
+"""Measures a robust model on held-out rows, beside the ordinary model that a user would otherwise fit."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import LinAlgWarning
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
+from sklearn.metrics import log_loss
+
+from saddlecast._checks import Array
+from saddlecast.linear import radius_path, robust_error
+
+# Tuning the ordinary model and tracing the trade-off take dozens of fits, so they use no more of the table than this.
+_SAMPLE_CELLS = 500_000
+_SAMPLE_ROWS = 2_000
+_FOLDS = 5
+
+
+class Examples(NamedTuple):
+    """Features and targets."""
+
+    features: Array
+    targets: Array
+
+    def take(self, rows: Any) -> "Examples":
+        return Examples(self.features[rows], self.targets[rows])
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    """For models trained at several radii: the held-out error, clean and under an attack of the model's own radius."""
+
+    radii: Array
+    clean: Array
+    attacked: Array
+    training_rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Held-out errors: the root mean squared error for regression, and the error rate for classification."""
+
+    held_out_rows: int
+    radii: Array
+    """The attack radii, from 0. The model's own is `radii[own]`."""
+    own: int
+    robust: Array
+    ordinary: Array
+    ordinary_name: str
+    ordinary_rows: int
+    constant: float
+    """The error of always predicting the mean, or the commonest class."""
+    certified: Array | None
+    """For a classifier, the radius up to which each held-out row is classified rightly."""
+    trade_off: TradeOff | None
+
+
+def compare(model: Any, training: Examples, held_out: Examples, rng: np.random.Generator) -> Comparison:
+    """Set a model that has not seen `held_out` against an ordinary one fitted to `training`, under the same attacks."""
+    classify, attacked = is_classifier(model), model.attacked_
+    sample = training.take(_sample_rows(training, classify, rng))
+    unit = model.radius_ or (0.1 * float(sample.features[:, attacked].std(axis=0).mean()) if attacked.any() else 0.1)
+    radii = unit * (np.arange(81) / 20)
+    with warnings.catch_warnings():
+        # These fits only draw the report. Those at weak penalties or small radii often have no minimiser.
+        for category in (ConvergenceWarning, LinAlgWarning):
+            warnings.simplefilter("ignore", category)
+        ordinary = _logistic(sample, rng) if classify else Ridge(_ridge_penalty(sample))
+        ordinary.fit(*training)
+        trade_off = _trade_off(model, sample, held_out, radii[[5, 10, 20, 30, 40, 60, 80]]) if attacked.any() else None
+    errors = [
+        robust_error(each, *held_out, radius=radii, norm=model.norm, exempt=~attacked) for each in (model, ordinary)
+    ]
+    if classify:
+        constant = np.mean(held_out.targets != np.bincount(training.targets.astype(int)).argmax())
+    else:
+        constant = np.mean((held_out.targets - training.targets.mean()) ** 2)
+    return Comparison(
+        held_out_rows=len(held_out.targets),
+        radii=radii,
+        own=20 if model.radius_ else 0,
+        robust=_shown(errors[0], classify),
+        ordinary=_shown(errors[1], classify),
+        ordinary_name="logistic regression" if classify else "ridge regression",
+        ordinary_rows=len(training.targets),
+        certified=model.certified_radius(*held_out) if classify else None,
+        constant=float(_shown(constant, classify)),
+        trade_off=trade_off,
+    )
+
+
+def spread_evenly(targets: Array, classify: bool, rng: np.random.Generator) -> Array:
+    """A random place in [0, 1) for each row. Each class is spread evenly, and has one row at 0."""
+    groups = targets.astype(np.intp) if classify else np.zeros(len(targets), dtype=np.intp)
+    order = rng.permutation(len(targets))
+    order = order[np.argsort(groups[order], kind="stable")]
+    sizes, ordered = np.bincount(groups), groups[order]
+    places = np.empty(len(targets))
+    places[order] = (np.arange(len(targets)) - (np.cumsum(sizes) - sizes)[ordered]) / sizes[ordered]
+    return places
+
+
+def _sample_rows(training: Examples, classify: bool, rng: np.random.Generator) -> Any:
+    rows, width = training.features.shape
+    share = max(_SAMPLE_CELLS / width, _SAMPLE_ROWS) / rows
+    return slice(None) if share >= 1 else spread_evenly(training.targets, classify, rng) < share
+
+
+def _ridge_penalty(sample: Examples) -> float:
+    """By leave-one-out cross-validation."""
+    size = float(np.median(sample.features.var(axis=0))) or 1.0
+    return float(RidgeCV(size * np.logspace(-3, 6, 28)).fit(*sample).alpha_)
+
+
+def _logistic(sample: Examples, rng: np.random.Generator) -> LogisticRegression:
+    """With the penalty that has the least log loss in cross-validation."""
+    classes, width = np.unique(sample.targets), sample.features.shape[1]
+    solver = "newton-cholesky" if width * (len(classes) if len(classes) > 2 else 1) <= 200 else "lbfgs"
+    strengths = np.logspace(-3, 3, 10) / (float(np.median(sample.features.var(axis=0))) or 1.0)
+    places, losses = spread_evenly(sample.targets, True, rng), np.zeros(len(strengths))
+    for fold in range(_FOLDS):
+        tested = np.ceil(places * _FOLDS) == fold + 1  # The row at 0 is never tested, so every fit sees every class.
+        if tested.any():
+            model = LogisticRegression(solver=solver, warm_start=True, max_iter=200)
+            fitted, test = sample.take(~tested), sample.take(tested)
+            for i, strength in enumerate(strengths):
+                probabilities = model.set_params(C=strength).fit(*fitted).predict_proba(test.features)
+                losses[i] += log_loss(test.targets, probabilities, labels=classes, normalize=False)
+    return LogisticRegression(C=strengths[losses.argmin()], solver=solver, max_iter=1000)
+
+
+def _trade_off(model: Any, sample: Examples, held_out: Examples, radii: Array) -> TradeOff:
+    path = radius_path(clone(model).set_params(solver="exact"), *sample, radii=radii, validation=held_out)
+    clean, attacked = (_shown(errors, is_classifier(model)) for errors in (path.clean_error, path.robust_error))
+    return TradeOff(path.radii, clean, attacked, len(sample.targets))
+
+
+def _shown(errors: Any, classify: bool) -> Array:
+    return np.asarray(errors) if classify else np.sqrt(errors)

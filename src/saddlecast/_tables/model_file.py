@@ -1,0 +1,156 @@
+"""The model file: versioned JSON with the encoding of the table, the coefficients and the certificate."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from saddlecast import __version__
+from saddlecast._checks import choice, count, finite_array, positive, real
+from saddlecast._outcome import Status
+from saddlecast._storage import PathLike, read_document, write_document
+from saddlecast._tables.encoder import TableEncoder
+from saddlecast._tables.encoding import Categories, Numbers, Role, attackable, class_values
+from saddlecast._tables.table import Table
+from saddlecast.linear import AdversarialClassifier, AdversarialRegressor
+
+_VERSION = 1
+
+Model = AdversarialRegressor | AdversarialClassifier
+
+
+def save_model(path: PathLike, table: Table, model: Model) -> None:
+    """Write a model that was fitted to a table's features and targets."""
+    content = {
+        "written_by": f"saddlecast {__version__}",
+        "task": table.task,
+        "target": table.target.name,
+        "classes": list(table.classes),
+        "rows": table.row_count,
+        "missing": "mean" if table.fills_missing else "error",
+        "columns": [_describe(column) for column in table.columns],
+        "norm": model.norm,
+        "radius": model.radius_,
+        "solver": model.solver,
+        "coefficients": np.atleast_2d(model.coef_).tolist(),
+        "intercepts": np.atleast_1d(model.intercept_).tolist(),
+        "certificate": {
+            "status": str(model.status_),
+            "message": model.message_,
+            "objective": _finite_or_none(model.objective_),
+            "duality_gap": _finite_or_none(model.duality_gap_),
+            "iterations": int(model.n_iter_),
+        },
+    }
+    write_document(path, "model", _VERSION, content)
+
+
+def load_model(path: PathLike) -> Pipeline:
+    """Open what `saddlecast train` wrote, as a fitted scikit-learn pipeline.
+
+    The step `"table"` scales and encodes a DataFrame as at training, and finds its columns by name. The step `"model"`
+    is an `AdversarialRegressor` or an `AdversarialClassifier`. The file is plain JSON, so opening it runs no code.
+
+    Args:
+        path: The file `model.json`, or the folder that holds it.
+
+    Returns:
+        A pipeline with `predict` and `score`, and for classification `predict_proba`. The functions of
+        `saddlecast.linear`, such as `robust_score` and `certified_radius`, accept it too.
+
+    Raises:
+        ValueError: The file is damaged, is of another kind, or was written in a newer format.
+
+    Examples:
+        ```{.python .no-run}
+        model = saddlecast.load_model("out/train")
+        model.predict(pandas.read_csv("new.csv"))
+        ```
+    """
+    path = Path(path, "model.json") if Path(path).is_dir() else Path(path)
+    document = read_document(path, "model", _VERSION)
+    try:
+        columns = tuple(_role(entry) for entry in document["columns"])
+        _labels("column names", [column.name for column in columns], at_least=1)
+        encoder = TableEncoder(columns, missing=choice("missing", document["missing"], ("error", "mean")))
+        return Pipeline([("table", encoder), ("model", _model(document, columns))])
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it lacks the entry {error}.") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def _describe(column: Role) -> dict[str, Any]:
+    if isinstance(column, Numbers):
+        return {
+            "name": column.name,
+            "kind": "numbers",
+            "mean": column.mean,
+            "centre": column.centre,
+            "scale": column.scale,
+        }
+    return {
+        "name": column.name,
+        "kind": "categories",
+        "levels": column.levels,
+        "shares": column.shares,
+        "missing_marks": sorted(column.marks),
+    }
+
+
+def _role(entry: Mapping[str, Any]) -> Role:
+    if choice("kind", entry["kind"], ("numbers", "categories")) == "numbers":
+        mean, centre = real("mean", entry["mean"]), real("centre", entry["centre"])
+        return Numbers(entry["name"], mean, centre, positive("scale", entry["scale"]))
+    levels = _labels("levels", entry["levels"], at_least=2)
+    shares = _numbers("shares", entry["shares"], (len(levels),))
+    marks = _labels("missing_marks", entry["missing_marks"], at_least=0)
+    return Categories(entry["name"], levels, tuple(shares.tolist()), frozenset(marks))
+
+
+def _model(document: Mapping[str, Any], columns: tuple[Role, ...]) -> Model:
+    attacked, radius = attackable(columns), real("radius", document["radius"], low=0)
+    settings: dict[str, Any] = {
+        "norm": choice("norm", document["norm"], ("l2", "linf")),
+        "solver": choice("solver", document["solver"], ("exact", "sgd")),
+        "exempt": np.flatnonzero(~attacked).tolist() or None,
+    }
+    regression = choice("task", document["task"], ("regression", "classification")) == "regression"
+    classes = () if regression else _labels("classes", document["classes"], at_least=2)
+    scores = len(classes) if len(classes) > 2 else 1
+    coefficients = _numbers("coefficients", document["coefficients"], (scores, len(attacked)))
+    intercepts = _numbers("intercepts", document["intercepts"], (scores,))
+    model: Any = (AdversarialRegressor if regression else AdversarialClassifier)(radius, **settings)
+    if regression:
+        model.coef_, model.intercept_ = coefficients[0], float(intercepts[0])
+    else:
+        model.coef_, model.intercept_, model.classes_ = coefficients, intercepts, class_values(classes)
+    model.radius_, model.attacked_, model.n_features_in_ = radius, attacked, len(attacked)
+    certificate = document["certificate"]
+    model.status_, model.message_ = Status(certificate["status"]), str(certificate["message"])
+    model.objective_, model.duality_gap_ = (
+        math.nan if certificate[key] is None else real(key, certificate[key]) for key in ("objective", "duality_gap")
+    )
+    model.n_iter_ = count("iterations", certificate["iterations"], low=0)
+    return model
+
+
+def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = finite_array(name, value)
+    if array.shape != shape:
+        raise ValueError(f"{name} should have the shape {shape}, not {array.shape}.")
+    return array
+
+
+def _labels(name: str, value: Any, *, at_least: int) -> tuple[str, ...]:
+    texts = isinstance(value, list) and all(isinstance(label, str) for label in value)
+    if not texts or len(value) < at_least or len(set(value)) < len(value):
+        raise ValueError(f"{name} should be a list of {at_least} or more different texts.")
+    return tuple(value)
+
+
+def _finite_or_none(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
