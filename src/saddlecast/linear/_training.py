@@ -1,7 +1,7 @@
 """A checked table on its way to either solver, and the fit that comes back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -89,7 +89,9 @@ class ExactFitter:
 
     def fit(self, radius: float) -> Fit:
         solutions = [solver.solve(radius) for solver in self._solvers]
-        gaps = [solver.problem.gap(s.objective, s.bound) for solver, s in zip(self._solvers, solutions, strict=True)]
+        if len(solutions) > 1:
+            solutions = [_tempered(solver, s, radius) for solver, s in zip(self._solvers, solutions, strict=True)]
+        gaps = [solver.problem.gap(s) for solver, s in zip(self._solvers, solutions, strict=True)]
         objectives = np.array([solution.objective for solution in solutions])
         gap = float(objectives @ gaps / objectives.sum()) if objectives.any() else 0.0
 
@@ -124,6 +126,15 @@ class ExactFitter:
                 subject += " separable from the rest"
             return Status.UNBOUNDED, (
                 f"{subject} even under an attack of radius {radius:.4g}, so the loss has no minimiser. The model "
-                "returned separates them, but its probabilities are extreme. A larger radius gives a finite optimum."
+                "returned separates them, but its probabilities are arbitrary. A larger radius gives a finite optimum."
             )
         return Status.CONVERGED, f"The objective is within a relative {gap:.1e} of the optimum, by its duality gap."
+
+
+def _tempered(solver: Solver, solution: Solution, radius: float) -> Solution:
+    """A separating score shrunk to a worst-case margin of 2, so that it does not drown the other classes' scores."""
+    if not solution.separable:
+        return solution
+    problem = replace(solver.problem, radius=radius)
+    coefficients = solution.coefficients * 2 / max(problem.margin(solution.coefficients), 2)
+    return replace(solution, coefficients=coefficients, objective=problem.objective(coefficients))

@@ -10,15 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from saddlecast._checks import Array, count, finite_array
+from saddlecast.minimax._calls import NotFiniteError, returned
 from saddlecast.minimax.sets import Box, ConvexSet, Custom
 
 Gradient = Callable[[Array, Array], ArrayLike]
 SetLike = ConvexSet | Callable[[Array], ArrayLike] | None
 Blocks = int | Sequence[int] | Sequence[slice | ArrayLike] | None
-
-
-class NotFiniteError(ArithmeticError):
-    """A trial point, or what the user's function gave there, holds NaN or infinity."""
 
 
 @dataclass(frozen=True)
@@ -96,14 +93,6 @@ class Game:
 def length(vector: Array) -> float:
     """The Euclidean norm of an array of any shape."""
     return math.sqrt(np.vdot(vector, vector))
-
-
-def returned(name: str, value: Any) -> Array:
-    """A private float64 copy of what a user's function returned."""
-    array = np.asarray(value)
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"{name} must return an array of real numbers, not {value!r:.80}.")
-    return array.astype(np.float64)
 
 
 def _as_set(name: str, given: Any) -> ConvexSet:

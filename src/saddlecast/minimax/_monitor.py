@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from saddlecast._checks import Array
+from saddlecast._progress import progress_bar
 from saddlecast.minimax._results import Progress
 
 Callback = Callable[[Progress], object]
@@ -13,13 +14,20 @@ Callback = Callable[[Progress], object]
 class Monitor:
     """Keeps one row for each iteration, and passes it to the callback."""
 
-    def __init__(self, callback: Callback | None) -> None:
+    def __init__(self, callback: Callback | None, progress: bool) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of one argument, not {callback!r}.")
         self._callback = callback
         self._rows: list[tuple[float, ...]] = []
         self.iterations = 0
         self.stopped = False
+        self._bar = progress_bar(None, "minimax", show=progress)
+
+    def __enter__(self) -> "Monitor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
 
     def record(self, evaluations: int, stationarity: float, value: float | None = None) -> None:
         """Add a row to the history."""
@@ -31,6 +39,8 @@ class Monitor:
         """Count an iteration, and note whether the callback asks to stop."""
         self.iterations += 1
         self.record(evaluations, stationarity, value)
+        self._bar.set_postfix_str(f"stationarity {stationarity:.1e}", refresh=False)
+        self._bar.update()
         if self._callback is None:
             return
         state = Progress(

@@ -3,11 +3,16 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
 from saddlecast._checks import Array
 from saddlecast._outcome import Status
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from saddlecast.minimax._regularity import Regularity
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -68,3 +73,32 @@ class Result:
         from saddlecast._plotting.convergence import draw_convergence
 
         return draw_convergence(ax, self.history["evaluations"], self.history["stationarity"])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WorstCaseResult(Result):
+    """The outcome of `minimize_max`: a `Result`, with more to say about the functions.
+
+    Attributes:
+        y: The worst-case weights, on the simplex. Raising function i by a small δ raises the optimum by yᵢδ.
+        value: The largest function at x.
+        values: Every function at x.
+        active: The indices of the functions that attain the maximum, to the tolerance.
+        regularity: Whether those functions are strictly complementary, and whether they meet the rank condition.
+        evaluations: The number of calls of `fun`, with those for finite differences.
+        derivatives: The number of Jacobians or of vector–Jacobian products.
+        history: It also has the column `"value"`.
+    """
+
+    value: float
+    values: Array = field(repr=False)
+    active: NDArray[np.intp]
+    regularity: "Regularity"
+    derivatives: int
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the stationarity measure and the maximum against the evaluations used, and return the axes."""
+        from saddlecast._plotting.convergence import draw_convergence
+
+        excess = self.history["value"] - self.history["value"].min()
+        return draw_convergence(ax, self.history["evaluations"], self.history["stationarity"], excess)

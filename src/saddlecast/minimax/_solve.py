@@ -31,7 +31,7 @@ def solve(
     """Find a stationary point of min over x in X of max over y in Y of f(x, y), where f is concave in y."""
     tol = real("tol", tol, low=0)
     budget = 100_000 if max_iterations is None else count("max_iterations", max_iterations, low=0)
-    monitor = Monitor(callback)
+    monitor = Monitor(callback, False)
     with np.errstate(all="ignore"):
         game = Game((grad_x, grad_y), (x0, y0), (x_set, y_set), blocks)
         point, status = game.start, Status.EXHAUSTED

@@ -201,7 +201,8 @@ def step_sizes(threat: Threat, steps: int, step_size: float | None) -> list[floa
     """Constant steps if a size is given, and otherwise half a cosine wave that falls from the radius."""
     count("steps", steps)
     if step_size is None:
-        return [threat.radius * (1 + math.cos(math.pi * step / steps)) / 2 for step in range(steps)]
+        first = threat.radius * min(2, max(1, 4 / steps))  # A few steps must be longer, to cross the ball.
+        return [first * (1 + math.cos(math.pi * step / steps)) / 2 for step in range(steps)]
     if steps * positive("step_size", step_size) < threat.radius * (1 - 1e-9):
         warn(
             f"{steps} steps of {step_size:g} cannot reach the edge of a ball of radius {threat.radius:g}, so the "
@@ -215,11 +216,11 @@ def seeded(seed: int | None, device: torch.device) -> torch.Generator | None:
     return None if seed is None else torch.Generator(device).manual_seed(count("seed", seed, low=0))
 
 
-def first_look(victim: Victim, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Checked images and labels on the model's device, with their logits."""
+def first_look(victim: Victim, images: Tensor, labels: Tensor, rows: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """Images and checked labels on the model's device, with the logits of all the images or of the first few rows."""
     images = images.to(victim.device, copy=True)  # The copy frees tensors that were made in inference mode.
     labels = labels.to(images.device, copy=True)
-    logits = victim.logits(images)
+    logits = victim.logits(images[:rows])
     check_labels(labels, logits.shape[1])
     return images, labels, logits
 

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from saddlecast.torch._attacks import ascend, margin_weights, step_sizes
+from saddlecast.torch._attacks import ascend, margin_weights
 from saddlecast.torch._threat import Threat
 from saddlecast.torch._victim import Victim, is_correct
 
@@ -28,7 +28,7 @@ def probe(victim: Victim, threat: Threat, images: Tensor, labels: Tensor, logits
         victim.doubt(f"The gradient is masked: it is zero or NaN for {flat} of {len(labels)} images, so {_MEND}")
     elif threat.bounds is not None:
         anything = Threat(threat.bounds[1] - threat.bounds[0], "linf", threat.bounds)
-        attacked = ascend(victim, anything, images, labels, step_sizes(anything, 20, None), stop_when_fooled=True)
+        attacked = ascend(victim, anything, images, labels, [anything.radius / 8] * 24, stop_when_fooled=True)
         if (left := int(is_correct(victim.logits(attacked), labels).sum())) > len(labels) / 4:
             victim.doubt(
                 f"The gradient may be masked: {left} of {len(labels)} images withstood an attack that could change "

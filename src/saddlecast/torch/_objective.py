@@ -103,16 +103,17 @@ class RobustLoss:
 
     def _attacked(self, images: Tensor, labels: Tensor, ramp: float) -> tuple[Tensor, Tensor]:
         """Each image's candidates, shape (images, candidates, …), and the class that each stands for."""
-        images, labels, logits = first_look(self._victim, self._threat.checked(images), labels)
+        rows = 2 if self._method == "pgd" else None  # PGD needs the clean logits only to count the classes.
+        images, labels, logits = first_look(self._victim, self._threat.checked(images), labels, rows)
         threat = Threat(ramp * self._threat.radius, self._threat.norm, self._threat.bounds)
         sizes = [ramp * size for size in self._sizes if threat.radius]
         if self._method == "pgd":
             attacked = ascend(self._victim, threat, images, labels, sizes, random_start=self._random_start)
             return attacked[:, None], labels[:, None]
         aims = likeliest_wrong(logits, labels, self._targets)
-        copies = (tensor.repeat_interleave(aims.shape[1], dim=0) for tensor in (images, labels))
+        copies, truth = (tensor.repeat_interleave(aims.shape[1], dim=0) for tensor in (images, labels))
         attacked = ascend(
-            self._victim, threat, next(copies), next(copies), sizes, aim=aims.flatten(), random_start=self._random_start
+            self._victim, threat, copies, truth, sizes, aim=aims.flatten(), random_start=self._random_start
         )
         candidates = torch.cat([images[:, None], attacked.unflatten(0, aims.shape)], dim=1)
         return candidates, torch.cat([labels[:, None], aims], dim=1)

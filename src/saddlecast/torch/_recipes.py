@@ -1,6 +1,5 @@
 """The settings of a training run, and the named ones for the standard data sets."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +20,7 @@ class Recipe:
         epochs: Passes over the data. It may be a fraction.
         batch_size: Images in a step, over all processes. A data loader keeps its own.
         learning_rate: Adam's peak rate. An optimizer that you pass keeps its own.
+        betas: Adam's two decay rates. A short memory for the second lets a short run take a high rate.
         schedule: `"triangle"` rises for 15% of the run and then falls to 0, `"drop"` falls tenfold half way, and
             `"constant"` does neither.
         ramp: The share of the run over which the radius grows from 0.
@@ -44,6 +44,7 @@ class Recipe:
     epochs: float = 10
     batch_size: int = 50
     learning_rate: float = 2e-3
+    betas: tuple[float, float] = (0.9, 0.95)
     schedule: str = "triangle"
     ramp: float = 0.3
     overshoot: float = 1.0
@@ -69,6 +70,7 @@ class Recipe:
             "epochs": positive("epochs", self.epochs),
             "batch_size": count("batch_size", self.batch_size),
             "learning_rate": positive("learning_rate", self.learning_rate),
+            "betas": tuple(real("Each of betas", beta, low=0, high=1) for beta in self.betas),
             "ramp": real("ramp", self.ramp, low=0, high=1),
             "overshoot": real("overshoot", self.overshoot, low=1),
             "targets": None if self.targets is None else count("targets", self.targets),
@@ -102,7 +104,7 @@ def rate_factor(recipe: Recipe, progress: float) -> float:
 
 def as_settings(recipe: Recipe) -> dict[str, Any]:
     """The recipe as JSON holds it."""
-    return dataclasses.asdict(recipe) | {"bounds": None if recipe.bounds is None else list(recipe.bounds)}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(recipe).items()}
 
 
 _PAPER: dict[str, Any] = {"batch_size": 64, "targets": None, "random_start": False, "ramp": 0, "precision": "float32"}

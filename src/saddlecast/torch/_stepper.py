@@ -100,7 +100,7 @@ def device_of(model: nn.Module) -> torch.device:
 def _smoothed(model: nn.Module, recipe: Recipe, optimizer: Optimizer | None) -> SmoothedGDA:
     if optimizer is None:
         trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        optimizer = Adam(trainable, recipe.learning_rate, fused=device_of(model).type in ("cpu", "cuda"))
+        optimizer = Adam(trainable, recipe.learning_rate, recipe.betas, fused=device_of(model).type in ("cpu", "cuda"))
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer must be a torch optimizer over the model's parameters, not {optimizer!r}.")
     if set(model.parameters()).isdisjoint(p for group in optimizer.param_groups for p in group["params"]):

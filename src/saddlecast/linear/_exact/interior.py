@@ -5,6 +5,7 @@ solves one weighted least-squares system as wide as the design, so the method do
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -66,6 +67,19 @@ class Iterate(ABC, Generic[Rows]):
         unsettled = np.abs(guess) <= 10 * np.abs(self.predicted.coefficients)
         guess[attacked[self._vanishing & unsettled[attacked]]] = 0.0
         return guess
+
+    def dual_guesses(self) -> Iterator[Array]:
+        """The dual point; and then the same, refined to balance the cap's force to the last digit.
+
+        At a tiny radius that force is far smaller than the rounding errors that the point has gathered on its way.
+        """
+        problem, rows = self.problem, self.rows
+        slopes = rows.slopes
+        yield slopes
+        imbalance = problem.design.correlate(problem.loss.weights * slopes) + self._spread(self.cap.force)
+        step = -self._equations.solve(imbalance)
+        reach = problem.radius * self._damping * float((self._tilt - self._slack * self._coupling) @ step)
+        yield slopes + rows.curvature * problem.design.scores(step) + rows.coupling * reach
 
     def _predict(self) -> Direction:
         """Factorise the Newton system, from which the cap and its price are eliminated, and aim at μ = 0."""
@@ -161,12 +175,13 @@ class LogisticIterate(Iterate[LogisticRows]):
         # The barrier must not fade while the loss itself is still far from its minimum.
         errors = length * (predicted.reach - self.problem.loss.targets * predicted.scores)
         decrement = float(weights @ (self.rows.curvature * errors**2))
-        mu = max(_centring(left) * before, min(before, FADE * decrement)) / _CAP_SHARE
+        mu = max(_centring(left) * before, min(before, 0.03 * decrement))
+        mu = min(mu, 0.3 * self.problem.loss.value(self.scores, self.reach)) / _CAP_SHARE  # No gap exceeds the loss.
 
         for correction in (predicted.cap, None):
             direction = self._direction(mu, correction)
             primal, dual = (min(1.0, _caution(left) * room) for room in cap.room(direction.cap))
-            primal = self._search(direction, mu, primal, halvings=40 if correction is None else 2)
+            primal = self._search(direction, mu, primal, halvings=60 if correction is None else 2)
             if primal > 0:
                 break
         self.rows.follow(direction.scores, direction.reach, dual)
@@ -185,7 +200,6 @@ class LogisticIterate(Iterate[LogisticRows]):
         return 0.0
 
 
-FADE = 0.03
 
 
 def _centring(left: float) -> float:

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.special import expit, xlog1py, xlogy
 
 from ..._checks import Array
-from .equations import EPSILON
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,6 @@ class Squared:
     def slopes(self, scores: Array) -> Array:
         """The dual point that belongs to these scores when nothing is attacked."""
         return scores - self.targets
-
-    def resolution(self, value: float) -> float:
-        """How much of `value` may be no more than the rounding of the residuals."""
-        return 4 * EPSILON * float(np.sqrt(2 * value * (self.weights @ self.targets**2)))
 
     def admit(self, slopes: Array) -> tuple[Array, Array]:
         """The nearest slopes at which the dual is finite, and how freely each may move from there."""
@@ -67,9 +62,6 @@ class Logistic:
     def slopes(self, scores: Array) -> Array:
         """The dual point that belongs to these scores when nothing is attacked."""
         return -self.targets * expit(-self.targets * scores)
-
-    def resolution(self, value: float) -> float:
-        return 0.0
 
     def admit(self, slopes: Array) -> tuple[Array, Array]:
         """The nearest slopes at which the dual is finite, and how freely each may move from there."""

@@ -59,37 +59,59 @@ class Problem:
         if isinstance(self.loss, Squared):
             return 0.0
         scores = self.loss.targets * self.design.scores(coefficients)
-        return float(scores.min() - self.reach(coefficients) - 1e-12 * (self.column_sizes @ np.abs(coefficients)))
+        return float(scores.min() - self.reach(coefficients) - 4 * EPSILON * (self.column_sizes @ np.abs(coefficients)))
 
     def select(self, keep: Mask) -> "Problem":
         """The problem in which the coefficients outside `keep` are held at zero."""
         return self if keep.all() else replace(self, design=self.design.select(keep), attacked=self.attacked[keep])
 
-    def gap(self, objective: float, bound: float) -> float:
+    def gap(self, solution: Solution) -> float:
         """The relative duality gap, less what rounding alone accounts for."""
-        excess = objective - bound - self.loss.resolution(objective)
-        return excess / objective if excess > 0 else 0.0
+        excess = solution.objective - solution.bound - self.resolution(solution.objective, solution.coefficients)
+        return excess / solution.objective if excess > 0 else 0.0
+
+    def resolution(self, objective: float, coefficients: Array) -> float:
+        """How much of a squared loss may be no more than the rounding of its residuals. It matters in exact fits."""
+        if not isinstance(self.loss, Squared):
+            return 0.0
+        targets = np.sqrt(self.loss.weights @ self.loss.targets**2)
+        # Huge coefficients that cancel each other must not be able to excuse a poor fit.
+        terms = min(np.linalg.norm(self.column_sizes * coefficients), 1e5 * targets)
+        return float(2 * EPSILON * (targets + terms) * np.sqrt(2 * objective))
+
+    def improve(self, best: Solution, *, coefficients: Array | None = None, slopes: Array | None = None) -> Solution:
+        """The solution with these coefficients, or these slopes, in place of its own where they are better."""
+        if coefficients is not None and (objective := self.objective(coefficients)) <= best.objective:
+            best = replace(best, coefficients=coefficients, objective=objective)
+        if slopes is not None:
+            slopes = self.repair(slopes)
+            if (bound := self.bound(slopes, best.coefficients)) >= best.bound:
+                best = replace(best, slopes=slopes, bound=bound)
+        return best
+
+    def repair(self, slopes: Array) -> Array:
+        """Nearby slopes that are orthogonal to the free columns, as the dual requires."""
+        weights = self.loss.weights
+        slopes, freedom = self.loss.admit(slopes)
+        for attempt in range(1, 9):
+            products = self._free_design.correlate(weights * slopes)
+            if (np.abs(products) <= 2 * attempt * self._rounding(slopes)[~self.attacked]).all():
+                break
+            move = NormalEquations(self._free_design, weights * freedom).solve(products)
+            slopes, freedom = self.loss.admit(slopes - freedom * self._free_design.scores(move))
+        return slopes
 
     def bound(self, slopes: Array, coefficients: Array) -> float:
         """A lower bound on the optimum, from any slopes whatever: poor ones give a poor bound, never a false one.
 
-        The slopes are first made orthogonal to the free columns, and then every constraint of the dual is checked. A
-        product of a column with the slopes is known only to its rounding error. That much is forgiven, and the bound is
-        lowered by what it could be worth at these coefficients.
+        Every constraint of the dual is checked here. A column's product with the slopes is known only to its rounding
+        error. That much is forgiven, and the bound is lowered by what it would be worth at these coefficients.
         """
-        weights, free = self.loss.weights, ~self.attacked
-        slopes, freedom = self.loss.admit(slopes)
-        for _ in range(3):
-            products = self._free_design.correlate(weights * slopes)
-            if (np.abs(products) <= 2 * self._rounding(slopes)[free]).all():
-                break
-            move = NormalEquations(self._free_design, weights * freedom).solve(products)
-            slopes, freedom = self.loss.admit(slopes - freedom * self._free_design.scores(move))
-
-        products = np.abs(self.design.correlate(weights * slopes))
+        slopes = self.loss.admit(slopes)[0]
+        products = np.abs(self.design.correlate(self.loss.weights * slopes))
         forgiven = np.minimum(products, (16 + np.sqrt(len(slopes))) * self._rounding(slopes))
         products -= forgiven
-        if products[free].any() or not np.isfinite(products).all():
+        if products[~self.attacked].any() or not np.isfinite(products).all():
             return 0.0
         pull = attack_norm(products, self.norm) / self.radius if products.any() else 0.0
         return self.loss.bound(slopes, pull, doubt=float(forgiven @ np.abs(coefficients)))

@@ -8,6 +8,7 @@ from scipy.linalg import qr
 from ..._checks import Array
 from .descent import fit_attacked
 from .design import Design, Mask, dense
+from .equations import EPSILON
 from .problem import Limits, Problem, Solution
 
 _FIRST_COLUMNS = 100
@@ -25,11 +26,15 @@ class Rotation:
         # Householder's QR respects small columns beside large ones only if the large come first.
         self._order = np.flatnonzero(block)[np.argsort(-problem.column_sizes[block], kind="stable")]
         self._others = np.flatnonzero(~block)
-        self._basis, triangle, rows = qr(
-            dense(design.table[:, self._order]).T, mode="economic", pivoting=True, overwrite_a=True, check_finite=False
-        )
-        table = np.hstack([triangle.T[np.argsort(rows)], dense(design.select(~block).table)])
-        attacked = np.append(np.full(design.height, problem.attacked[block].any()), problem.attacked[~block])
+        columns = dense(design.table[:, self._order]).T
+        sizes = np.linalg.norm(columns, axis=1)
+        basis, triangle, rows = qr(columns, mode="economic", pivoting=True, overwrite_a=True, check_finite=False)
+        # Rows that depend on each other leave directions made of rounding errors, which a fit must not exploit.
+        noise = EPSILON * (16 + np.sqrt(len(sizes))) * np.sqrt(np.einsum("jk,jk,j->k", basis, basis, sizes**2))
+        genuine = np.linalg.norm(triangle, axis=1) > noise
+        self._basis = basis[:, genuine]
+        table = np.hstack([triangle[genuine].T[np.argsort(rows)], dense(design.select(~block).table)])
+        attacked = np.append(np.full(genuine.sum(), problem.attacked[block].any()), problem.attacked[~block])
         self.problem = replace(problem, design=Design(table, design.intercept), attacked=attacked)
 
     @staticmethod
@@ -70,5 +75,5 @@ def fit_working_set(problem: Problem, start: Solution, distance: float, limits: 
             break
         if narrow.bound - bound <= limits.aim * best.objective:
             break
-        distance = min(best.objective - bound, best.objective / 10)
+        distance = min(best.objective - bound, best.objective / 2)
     return best

@@ -60,7 +60,8 @@ class LogisticRows:
 
     def linearise(self, scores: Array, reach: float) -> None:
         self.strain = expit(reach - self._signs * scores)
-        self.curvature = self.bend = self.strain * (1 - self.strain)
+        # Without the floor, a row far on the wrong side would pull with no curvature to limit the step.
+        self.curvature = self.bend = self.strain * (1 - self.strain + 1e-9)
         self.coupling = -self._signs * self.curvature
 
     def aim(self, mu: float, predicted: Move | None) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from .._norms import attack_norm
 from .descent import fit_attacked, fit_unattacked
 from .design import Design, Mask
 from .equations import dependencies
-from .losses import Loss
+from .losses import Loss, Squared
 from .problem import Limits, Problem, Solution
 from .reductions import Rotation, fit_working_set
 
@@ -33,7 +33,7 @@ class Solver:
         found = self._baseline
         if not found.separable and narrow.attacked.any():
             found = replace(found, bound=narrow.bound(found.slopes, found.coefficients))
-            settled = narrow.gap(found.objective, found.bound) <= self._limits.tol
+            settled = narrow.gap(found) <= self._limits.tol
             if not (settled and radius >= self.threshold):
                 found = self._previous = self._search(narrow)
         if narrow.design is whole.design:
@@ -46,7 +46,7 @@ class Solver:
     def threshold(self) -> float:
         """The least radius at which every attacked coefficient is zero: ‖Xᵀu‖/‖u‖₁ for the slopes u at that fit."""
         problem, baseline = self._narrow.problem, self._baseline
-        if not problem.attacked.any() or baseline.separable or problem.gap(baseline.objective, 0.0) == 0:
+        if not problem.attacked.any() or baseline.separable or problem.gap(replace(baseline, bound=0.0)) == 0:
             return 0.0
         slopes = problem.loss.weights * baseline.slopes
         return attack_norm(problem.design.correlate(slopes)[problem.attacked], problem.norm) / np.abs(slopes).sum()
@@ -69,11 +69,17 @@ class Solver:
         previous = self._previous
         if previous is not None and not previous.separable:
             value = problem.objective(previous.coefficients)
-            distance = max(WARM * abs(value - previous.objective), self._limits.tol * value)
+            distance = max(abs(value - previous.objective), self._limits.tol * value)
             found = method(problem, previous, distance)
-            if found.separable or problem.gap(found.objective, found.bound) <= self._limits.tol:
+            if found.separable or problem.gap(found) <= self._limits.tol:
                 return found
-        return method(problem, self._baseline, COLD * self._baseline.objective)
+        found = method(problem, self._baseline, self._baseline.objective)
+        modest = 1e-5 * self.threshold
+        if problem.gap(found) > self._limits.tol and problem.radius < modest and isinstance(problem.loss, Squared):
+            # A fit that interpolates is the same at every smaller radius, and a larger one keeps more digits of its dual.
+            other = method(replace(problem, radius=modest), self._baseline, self._baseline.objective)
+            found = problem.improve(found, coefficients=other.coefficients, slopes=other.slopes)
+        return found
 
     def _descend(self, problem: Problem, start: Solution, distance: float) -> Solution:
         if problem.norm == "linf" and problem.attacked.sum() > _WORKING_SET_FROM:
@@ -81,8 +87,6 @@ class Solver:
         return fit_attacked(problem, start.coefficients, distance, self._limits)
 
 
-WARM = 0.1
-COLD = 1.0
 
 
 class _Narrowed:

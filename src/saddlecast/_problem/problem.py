@@ -1,0 +1,229 @@
+"""`Problem`: data, a loss and an attack, checked against each other once."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from saddlecast._checks import Array, choice, real
+from saddlecast.losses import Custom, Loss
+from saddlecast.losses._expectations import Supervision, supervision
+from saddlecast.losses._loss import as_loss
+from saddlecast.losses._user_function import UserFunction
+from saddlecast.spectra import _EndlessRandom, _EndlessTeacher
+
+from .data import Gaussian, Samples, vector
+from .heavy_rows import HeavyRows
+
+T = TypeVar("T")
+
+
+class Problem:
+    """Adversarial training of a linear model: minimise E max f(⟨a + attack, X⟩, target) + ½·ridge·‖X‖².
+
+    A problem cannot be changed once made. `replace` gives a copy with other settings.
+
+    Args:
+        data: A `Gaussian`, a list of them (a mixture), or `Samples`.
+        radius: δ, the ℓ2 length of the attack on each sample.
+        loss: `"squared"`, `"huber"`, `"absolute"`, `"logistic"`, `"hinge"`, or an object from `saddlecast.losses`.
+        teacher: X*, which gives Gaussian classes without labels their targets.
+        link: `link(score, noise)` makes a target from the teacher's score and the label noise. None is their sum.
+        noise_std: η, the standard deviation of the normal label noise.
+        ridge: λ, the weight of the penalty.
+        start: X₀. None is zero. An intercept starts at zero.
+        fit_intercept: For `Samples`, add a bias that is neither attacked nor penalised. d does not count it.
+        validation: Held-out `Samples`, on which every curve is measured too.
+
+    Examples:
+        >>> import saddlecast as sc
+        >>> data = sc.Gaussian(sc.spectra.power_law(800, 1.25))
+        >>> sc.Problem(data, radius=0.3, teacher=sc.spectra.power_law_teacher(800, 1.25, 0.75))
+        Problem(Gaussian(d=800, weight=1), radius=0.3, loss=Squared())
+    """
+
+    def __init__(
+        self,
+        data: Gaussian | Sequence[Gaussian] | Samples,
+        *,
+        radius: float,
+        loss: str | Loss = "squared",
+        teacher: ArrayLike | _EndlessTeacher | None = None,
+        link: Callable[[float, float], float] | None = None,
+        noise_std: float = 0.0,
+        ridge: float = 0.0,
+        start: ArrayLike | _EndlessRandom | None = None,
+        fit_intercept: bool = False,
+        validation: Samples | None = None,
+    ) -> None:
+        self._classes = () if isinstance(data, Samples) else _classes(data)
+        self.data = data if isinstance(data, Samples | Gaussian) else self._classes
+        self.dimension = data.dimension if isinstance(data, Samples) else self._classes[0].dimension
+        self.radius = real("radius", radius, low=0)
+        self.loss = as_loss(loss)
+        self.teacher: Any = self._vector("teacher", teacher, _EndlessTeacher, "power_law_teacher")
+        self.link = link
+        self.noise_std = real("noise_std", noise_std, low=0)
+        self.ridge = real("ridge", ridge, low=0)
+        self.start: Any = self._vector("start", start, _EndlessRandom, "random_vector")
+        self.fit_intercept = bool(fit_intercept)
+        self.validation = validation
+        self._link = None if link is None else UserFunction("link", link)
+        self._teacher_intercept = 0.0  # Only the Gaussian fit of samples has these two.
+        self._heavy_rows: HeavyRows | None = None
+        self._reductions: dict[Any, Any] = {}
+        if isinstance(data, Samples):
+            self._check_samples(data)
+        else:
+            self._check_classes()
+        self._classifies = self._check_targets()
+        self._sealed = True
+
+    def replace(self, **changes: Any) -> "Problem":
+        """A copy with some arguments changed. One that changes only the radius or ridge shares all work on the data."""
+        names = ("data", "radius", "loss", "teacher", "link", "noise_std", "ridge", "start", "fit_intercept", "validation")
+        for name in changes:
+            choice("argument", name, names)
+        if changes.keys() <= {"radius", "ridge", "noise_std"}:
+            changed = self._with(**{name: real(name, value, low=0) for name, value in changes.items()})
+            if changed.noise_std != self.noise_std:
+                changed._refuse_unused()
+                changed = changed._with(_classifies=changed._check_targets())
+            return changed
+        arguments = {name: getattr(self, name) for name in names} | changes
+        if self._heavy_rows is not None and not changes.keys() & {"data", "fit_intercept"}:
+            inherited = {name: getattr(self, name) for name in ("fit_intercept", "_teacher_intercept", "_heavy_rows")}
+            return Problem(**arguments | {"fit_intercept": False})._with(**inherited)
+        return Problem(**arguments)
+
+    def __repr__(self) -> str:
+        extras = "".join(f", {name}={getattr(self, name):g}" for name in ("noise_std", "ridge") if getattr(self, name))
+        return f"Problem({self.data!r}, radius={self.radius:g}, loss={self.loss!r}{extras})"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_sealed" in vars(self):
+            raise AttributeError(f"A Problem cannot be changed. Use problem.replace({name}=...) for a changed copy.")
+        vars(self)[name] = value
+
+    def _with(self, **attributes: Any) -> "Problem":
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    def _reduced(self, key: Any, reduce: Callable[[], T]) -> T:
+        """Work on the data that does not depend on the radius, the ridge or the noise, done once."""
+        if key not in self._reductions:
+            self._reductions[key] = reduce()
+        return self._reductions[key]
+
+    def _supervision(self) -> Supervision:
+        return supervision(self.loss, soft=self.teacher is not None, link=self._link, noise_std=self.noise_std)
+
+    def _numeric_targets(self, samples: Samples) -> Array:
+        """The targets as numbers. Class labels become −1 and +1, in the order in which the training labels sort."""
+        assert isinstance(self.data, Samples)
+        if not self.loss._needs_labels and self.data.targets.dtype.kind == samples.targets.dtype.kind == "f":
+            return samples.targets.copy()
+        labels = np.unique(self.data.targets).tolist()
+        if len(labels) != 2:
+            shown = ", ".join(map(repr, labels[:4])) + (", …" if len(labels) > 4 else "")
+            need = f"The {self.loss.name} loss needs" if self.loss._needs_labels else "Targets that are text must be"
+            raise ValueError(
+                f"{need} two class labels, but targets has {len(labels):,} distinct value(s): {shown}. "
+                "Use a regression loss on numbers, or compare one class with the rest."
+            )
+        if unknown := set(np.unique(samples.targets).tolist()) - set(labels):
+            raise ValueError(f"validation has the label {min(unknown)!r}, but the training labels are {labels}.")
+        return np.where(samples.targets == labels[1], 1.0, -1.0)
+
+    def _vector(self, name: str, value: Any, endless: type, maker: str) -> Any:
+        if value is None:
+            return None
+        if isinstance(value, _EndlessTeacher | _EndlessRandom) and self.dimension < math.inf:
+            raise ValueError(f"{name} has d = ∞, but the data has {self.dimension} dimensions.")
+        if self.dimension < math.inf:
+            return vector(name, value, self.dimension)
+        if not isinstance(value, endless):
+            raise TypeError(f"At d = ∞, {name} must come from saddlecast.spectra.{maker}(math.inf, ...).")
+        return value
+
+    def _check_samples(self, samples: Samples) -> None:
+        if self.teacher is not None:
+            raise ValueError("teacher is for Gaussian data. Samples bring their own targets, so leave it out.")
+        self._refuse_unused()
+        if not samples.features.any():
+            raise ValueError("features is zero everywhere, so there is nothing to learn from.")
+        if self.validation is None:
+            return
+        if not isinstance(self.validation, Samples):
+            raise TypeError(f"validation must be Samples(features, targets), not {type(self.validation).__name__}.")
+        if self.validation.dimension != samples.dimension:
+            raise ValueError(f"validation has {self.validation.dimension} columns, but the data has {self.dimension}.")
+        if samples._columns and self.validation._columns not in ([], samples._columns):
+            raise ValueError("validation must have the data's columns, with the same names and in the same order.")
+        self._numeric_targets(self.validation)
+
+    def _check_classes(self) -> None:
+        if self.fit_intercept or self.validation is not None:
+            name = "fit_intercept" if self.fit_intercept else "validation"
+            raise ValueError(f"{name} is for Samples, and this data is Gaussian. Leave it out.")
+        labelled = [one.label is not None for one in self._classes]
+        if self.teacher is None and not all(labelled):
+            raise ValueError("The targets are not defined. Give the problem a teacher, or every Gaussian a label.")
+        if self.teacher is not None and any(labelled):
+            raise ValueError("The targets are defined twice. Give either a teacher or labels on the Gaussians.")
+        self._refuse_unused()
+        if self.dimension == math.inf:
+            if len(self._classes) > 1 or self.teacher is None:
+                raise ValueError("At d = ∞ the data must be one class with a teacher. Use a large finite d instead.")
+            if self.teacher.alpha != self._classes[0].covariance.alpha:
+                raise ValueError("At d = ∞ the teacher and the spectrum must have the same alpha.")
+        elif not any(one.covariance.any() or (one.mean is not None and one.mean.any()) for one in self._classes):
+            raise ValueError("Every covariance and mean is zero, so there is nothing to learn from.")
+
+    def _refuse_unused(self) -> None:
+        if self.teacher is None and (self.link is not None or self.noise_std):
+            name = "link" if self.link is not None else "noise_std"
+            raise ValueError(
+                f"{name} acts on a teacher's score, and this problem has no teacher. "
+                "To flip hard labels, add a copy of each class with the other label and a small weight."
+            )
+
+    def _check_targets(self) -> bool:
+        """Check that typical targets suit the loss, and say whether they are all class labels."""
+        if isinstance(self.data, Samples):
+            targets = self._numeric_targets(self.data)
+        elif self.teacher is None:
+            targets = np.array([one.label for one in self._classes])
+        else:
+            scores, noises = np.linspace(-2.1, 2.3, 9), self.noise_std * np.array([-1.3, 0.1, 0.9])
+            link = self._link or np.add
+            targets = np.array([link(score, noise) for score in scores for noise in noises])
+            if not np.isfinite(targets).all():
+                raise ValueError("link must give a finite target for every score, and it gave NaN or infinity.")
+        are_labels = bool(np.all(np.abs(targets) == 1))
+        if self.loss._needs_labels and not are_labels:
+            raise ValueError(
+                f"The {self.loss.name} loss needs targets of +1 and -1, and this teacher gives other numbers. Label the "
+                "Gaussians, use a link that returns ±1, or write a loss for soft labels with saddlecast.losses.Custom."
+            )
+        if isinstance(self.loss, Custom):
+            self.loss._check_against(np.unique(np.quantile(targets, [0, 0.3, 0.7, 1], method="nearest")).tolist())
+        return are_labels
+
+
+def check_problem(problem: object) -> None:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a saddlecast.Problem, not {type(problem).__name__}.")
+
+
+def _classes(data: Any) -> tuple[Gaussian, ...]:
+    classes = tuple(data) if isinstance(data, list | tuple) else (data,)
+    if not classes or not all(isinstance(one, Gaussian) for one in classes):
+        raise TypeError("data must be a Gaussian, a non-empty list of Gaussians, or Samples(features, targets).")
+    if len(sizes := {one.dimension for one in classes}) > 1:
+        raise ValueError(f"The classes of a mixture must have one dimension, but they have {sorted(sizes)}.")
+    return classes

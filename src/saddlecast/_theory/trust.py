@@ -1,0 +1,73 @@
+"""The reasons to doubt a forecast. The theory is a limit of many small steps, and each test asks how far off that is."""
+
+import math
+
+import numpy as np
+
+from saddlecast._outcome import Status
+from saddlecast._problem.data import Samples
+from saddlecast._problem.heavy_rows import HeavyRows
+from saddlecast._problem.problem import Problem
+from saddlecast.losses import Squared
+
+from .frames.frame import Readings
+from .run import Run
+from .stability import max_learning_rate
+
+_FEWEST_DIMENSIONS = 15
+# The largest γ·curvature/d that is trusted. docs/trust.md has the measurements behind these limits.
+_SHARPEST_ON_REAL_DATA = 0.1
+_SHARPEST_ON_GAUSSIANS = 0.5
+
+
+def doubts(run: Run, readings: Readings) -> list[str]:
+    """A sentence for each reason. A sound forecast has none."""
+    problem, d, reasons = run.problem, run.problem.dimension, []
+    real = isinstance(problem.data, Samples) or problem._heavy_rows is not None
+    rates = readings.get("learning_rate", run.rates.at_times)
+    peak = max(np.nanmax(rates, initial=0), np.abs(run.rates.table.coefficients[:, 0]).max())
+    if peak > (safe := heavy_row_rate(problem, run.batch_size)):
+        rows = heavy_rows(problem)
+        assert rows is not None
+        reasons.append(
+            f"At the learning rate {peak:.3g}, a step overshoots on {rows.describe_above(rows.squared_norms[0] * safe / peak)}. "
+            f"Real SGD can spike or diverge where the forecast does not. Keep the rate under {safe:.3g}, or tame those columns."
+        )
+    # At t = 0 every run is at one point, where a kinked loss's curvature is zero or infinite.
+    moved = (run.times > 0) & np.isfinite(readings["risk"])
+    sharpness = np.max((rates * readings["sharpness"])[moved], initial=0) / d
+    if sharpness > (limit := _SHARPEST_ON_REAL_DATA if real else _SHARPEST_ON_GAUSSIANS):
+        reasons.append(
+            f"The learning rate is large for this data: one step covers {sharpness:.0%} of the way along its sharpest "
+            f"direction, and the forecast assumes under {limit:.0%}. Lower the rate, or check with simulate."
+        )
+    if real and d < _FEWEST_DIMENSIONS:
+        reasons.append(
+            f"The data has a tiny dimension, d = {d}, and the forecast is a limit for large d. Expect it to miss the mean "
+            "of real runs by several percent, and single runs by more. Check with simulate."
+        )
+    return reasons
+
+
+def heavy_rows(problem: Problem) -> HeavyRows | None:
+    """Those of the problem's samples, or of the samples that it was fitted to."""
+    if not isinstance(data := problem.data, Samples):
+        return problem._heavy_rows
+    return problem._reduced("heavy rows", lambda: HeavyRows.of(data.features, data._row_numbers, data._columns))
+
+
+def heavy_row_rate(problem: Problem, batch_size: int) -> float:
+    """The rate above which a step overshoots its own row: γ‖a‖²/d > 2. A bounded slope forgives that."""
+    if not isinstance(problem.loss, Squared) or (rows := heavy_rows(problem)) is None:
+        return math.inf
+    return 2 * problem.dimension * batch_size / (rows.squared_norms[0] + problem.fit_intercept)
+
+
+def slow_divergence(run: Run, objectives: np.ndarray) -> tuple[Status, str] | None:
+    """The verdict on a curve that is still finite at its end, but rising at a rate beyond the edge of stability."""
+    rate = run.rates.constant
+    if rate is None or not isinstance(run.problem.loss, Squared) or objectives[-1] <= objectives.min() and objectives.size > 1:
+        return None
+    if rate <= (edge := max_learning_rate(run.problem, batch_size=run.batch_size)):
+        return None
+    return Status.DIVERGED, f"The risk grows without bound: the learning rate {rate:.4g} is above the largest stable one, {edge:.4g}."

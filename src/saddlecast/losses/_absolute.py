@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+
+from ._loss import Loss, Moments, Parameters
+from ._normal import folded
+
+
+@dataclass(frozen=True)
+class Absolute(Loss):
+    """|r| of the residual r = score − target. Under attack it is |r| + reach."""
+
+    name = "absolute"
+    _of_residual = _bounded_slope = _piecewise_linear = True
+
+    @staticmethod
+    def _worst(score: float, target: float, reach: float, parameters: Parameters) -> tuple[float, float]:
+        return abs(score - target) + reach, 1.0 if score >= target else -1.0
+
+    @staticmethod
+    def _moments(mean: float, spread: float, target: float, reach: float, parameters: Parameters) -> Moments:
+        size, sign, at_zero = folded(mean - target, spread)
+        return size + reach, sign, 2 * at_zero, 1.0, 1.0

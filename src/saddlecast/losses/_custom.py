@@ -1,0 +1,121 @@
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from saddlecast._jit import kernel
+
+from ._loss import Loss, Moments, Parameters
+from ._quadrature import normal_expectation
+from ._user_function import UserFunction, call_user_function
+
+_SEARCH_CELLS = 8
+
+Law = tuple[float, float, float, float, Parameters]
+
+
+class Custom(Loss):
+    """Your own loss, from its value and its slope in the score. Everything else is found numerically.
+
+    Both functions take two numbers, `(score, target)`. Those that Numba can compile (arithmetic, `math`, NumPy's
+    scalar functions) run at full speed, and others run through the interpreter, about 100 times slower.
+
+    Args:
+        value: The loss f(score, target).
+        slope: Its derivative in the score. `Problem` checks it against differences of `value`.
+        convex: Whether f is convex in the score, so that the worst attack is at an end of its reach. Otherwise
+            the reach is searched in eight cells, and a peak is found in any cell where the slope turns downwards.
+
+    Examples:
+        >>> phase_retrieval = Custom(value=lambda u, y: (u * u - y) ** 2 / 4, slope=lambda u, y: u * (u * u - y))
+    """
+
+    name = "custom"
+
+    def __init__(
+        self, *, value: Callable[[float, float], float], slope: Callable[[float, float], float], convex: bool = False
+    ) -> None:
+        self._value, self._slope = UserFunction("value", value), UserFunction("slope", slope)
+        self._convex = bool(convex)
+
+    def __repr__(self) -> str:
+        return f"Custom(convex={self._convex})"
+
+    def _parameters(self) -> Parameters:
+        # A float holds an address exactly, since addresses stay far below 2**53.
+        return float(self._value.address), float(self._slope.address), 0.0 if self._convex else float(_SEARCH_CELLS)
+
+    def _check_against(self, targets: list[float]) -> None:
+        """Refuse a slope that is not the value's derivative, or a false claim to be convex, on typical targets."""
+        scores, step = np.linspace(-2.9, 3.1, 14) + math.pi / 100, 1e-6
+        for target in targets:
+            slopes = [self._slope(score, target) for score in scores]
+            for score, slope in zip(scores, slopes, strict=True):
+                above, under = self._value(score + step, target), self._value(score - step, target)
+                where, expected = f"score {score:.4g} and target {target:.4g}", (above - under) / (2 * step)
+                if not math.isfinite(expected + slope):
+                    raise ValueError(f"The custom loss or its slope is not finite at {where}.")
+                if abs(slope - expected) > 1e-4 * abs(expected) + 1e-8 * (1 + abs(above)):
+                    raise ValueError(
+                        f"The custom loss's slope is {slope:.6g} at {where}, but its value changes at the rate "
+                        f"{expected:.6g} there. slope must be the derivative of value in the score."
+                    )
+            if self._convex and np.diff(slopes).min() < -1e-9 * np.abs(slopes).max():
+                raise ValueError(f"The custom loss is not convex at target {target:.4g}. Leave out convex=True.")
+
+    @staticmethod
+    def _worst(score: float, target: float, reach: float, parameters: Parameters) -> tuple[float, float]:
+        return _search(score, target, reach, parameters)
+
+    @staticmethod
+    def _moments(mean: float, spread: float, target: float, reach: float, parameters: Parameters) -> Moments:
+        # Stein's lemma gives E ∂g/∂score, jumps and all, as E gz / spread. The floor keeps that above rounding error.
+        spread = max(spread, 1e-7 * (abs(mean) + reach + abs(target)) + 1e-100)
+        found = _expect((mean, spread, target, reach, parameters))
+        return found[0], found[1], found[2] / spread, found[3], found[4]
+
+
+@kernel
+def _search(score: float, target: float, reach: float, parameters: Parameters) -> tuple[float, float]:
+    """The worst loss within reach and its slope, which is zero at a peak between the ends."""
+    value, slope, cells = int(parameters[0]), int(parameters[1]), int(parameters[2])
+    low, high = score - reach, score + reach
+    at_low, at_high = call_user_function(value, (low, target)), call_user_function(value, (high, target))
+    largest, end = (at_low, low) if at_low > at_high else (at_high, high)
+    steepness = call_user_function(slope, (end, target))
+    if cells == 0 or reach == 0:
+        return largest, steepness
+    left, left_slope = low, call_user_function(slope, (low, target))
+    for cell in range(1, cells + 1):
+        right = low + 2 * reach * cell / cells
+        right_slope = call_user_function(slope, (right, target))
+        if left_slope > 0 >= right_slope:
+            peak = call_user_function(value, (_peak(slope, target, left, right), target))
+            if peak > largest:
+                largest, steepness = peak, 0.0
+        left, left_slope = right, right_slope
+    return largest, steepness
+
+
+@kernel
+def _peak(slope: int, target: float, low: float, high: float) -> float:
+    for _ in range(24):
+        middle = 0.5 * (low + high)
+        low, high = (middle, high) if call_user_function(slope, (middle, target)) > 0 else (low, middle)
+    return 0.5 * (low + high)
+
+
+@kernel
+def _integrand(z: float, law: Law) -> Moments:
+    mean, spread, target, reach, parameters = law
+    value, slope = _search(mean + spread * z, target, reach, parameters)
+    return value, slope, slope * z, abs(slope), slope * slope
+
+
+@kernel
+def _direction(z: float, law: Law) -> float:
+    mean, spread, target, reach, parameters = law
+    return np.sign(_search(mean + spread * z, target, reach, parameters)[1])
+
+
+_expect = normal_expectation(_integrand, _direction, 5)

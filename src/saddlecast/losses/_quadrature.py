@@ -1,0 +1,104 @@
+"""Adaptive expectations over a standard normal, for integrands with jumps and kinks at unknown places."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.polynomial import legendre
+
+from saddlecast._checks import Array
+from saddlecast._jit import OPTIONS
+
+from ._normal import density
+
+_RANGE = 8.0
+_SCAN = 32
+_MOST_PANELS = 120
+_TOLERANCE = 1e-8  # On the two highest Legendre coefficients, which overstate a smooth panel's error by far.
+
+
+def _lobatto(size: int) -> tuple[Array, Array]:
+    """Nodes that include a panel's ends, so that no kink hides there; and rows for the sum and two error gauges."""
+    nodes = np.concatenate([[-1.0], legendre.Legendre.basis(size - 1).deriv().roots().real, [1.0]])
+    coefficients = np.linalg.inv(legendre.legvander(nodes, size - 1))
+    return nodes * (1 - 1e-11), np.array([2 * coefficients[0], coefficients[-2], coefficients[-1]])
+
+
+_NODES, _RULES = _lobatto(21)
+
+
+def normal_expectation(integrand: Any, side: Any, size: int) -> Callable[[Any], Array]:
+    """Compile `expect(arguments)`: the mean over z ~ N(0, 1) of `integrand(z, arguments)`, a tuple of `size` floats.
+
+    Wherever `side(z, arguments)` changes its value the integrand may jump. Those places are found by bisection and
+    become panel ends. Any other roughness is met by halving the worst panel.
+    """
+
+    def compiled(function: Callable[..., Any]) -> Any:
+        function.__qualname__ = f"{function.__name__}_of_{integrand.py_func.__qualname__}"
+        return numba.njit(**OPTIONS)(function)
+
+    @compiled
+    def find_ends(arguments: Any, ends: Array) -> int:
+        ends[0], found, left = -_RANGE, 1, side(-_RANGE, arguments)
+        for k in range(1, _SCAN + 1):
+            low, edge = _RANGE * (2 * (k - 1) / _SCAN - 1), _RANGE * (2 * k / _SCAN - 1)
+            right = side(edge, arguments)
+            if right != left:
+                high = edge
+                for _ in range(42):
+                    middle = 0.5 * (low + high)
+                    low, high = (middle, high) if side(middle, arguments) == left else (low, middle)
+                ends[found], found = low, found + 1
+            if k % (_SCAN // 4) == 0:
+                ends[found], found = edge, found + 1
+            left = right
+        return found
+
+    @compiled
+    def sum_panel(arguments: Any, low: float, high: float, sums: Array) -> None:
+        half = 0.5 * (high - low)
+        for rule in range(4):
+            for i in range(size):
+                sums[rule, i] = 0.0
+        for k in range(_NODES.size):
+            z = low + half * (1 + _NODES[k])
+            values, weight = integrand(z, arguments), half * density(z)
+            for i in range(size):
+                for rule in range(3):
+                    sums[rule, i] += _RULES[rule, k] * weight * values[i]
+                sums[3, i] += _RULES[0, k] * weight * abs(values[i])
+
+    @compiled
+    def expect(arguments: Any) -> Array:
+        lows, highs, errors = np.empty(_MOST_PANELS), np.empty(_MOST_PANELS), np.empty(_MOST_PANELS)
+        sums, scale, total = np.empty((_MOST_PANELS, 4, size)), np.zeros(size), np.zeros(size)
+        panels = find_ends(arguments, lows) - 1
+        for p in range(panels):
+            highs[p], errors[p] = lows[p + 1], -1.0
+            sum_panel(arguments, lows[p], highs[p], sums[p])
+            for i in range(size):
+                scale[i] += sums[p, 3, i]
+        while panels < _MOST_PANELS:
+            worst = 0
+            for p in range(panels):
+                if errors[p] < 0:
+                    errors[p] = 0.0
+                    for i in range(size):
+                        errors[p] = max(errors[p], (abs(sums[p, 1, i]) + abs(sums[p, 2, i])) / (scale[i] + 1e-300))
+                worst = p if errors[p] > errors[worst] else worst
+            if not errors[worst] > _TOLERANCE:
+                break
+            lows[panels], highs[panels] = 0.5 * (lows[worst] + highs[worst]), highs[worst]
+            highs[worst] = lows[panels]
+            for p in (worst, panels):
+                errors[p] = -1.0
+                sum_panel(arguments, lows[p], highs[p], sums[p])
+            panels += 1
+        for p in range(panels):
+            for i in range(size):
+                total[i] += sums[p, 0, i]
+        return total
+
+    return expect

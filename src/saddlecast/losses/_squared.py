@@ -1,0 +1,24 @@
+from dataclasses import dataclass
+
+from ._loss import Loss, Moments, Parameters
+from ._normal import folded
+
+
+@dataclass(frozen=True)
+class Squared(Loss):
+    """½r² of the residual r = score − target. Under attack it is ½(|r| + reach)²."""
+
+    name = "squared"
+    _of_residual = True
+
+    @staticmethod
+    def _worst(score: float, target: float, reach: float, parameters: Parameters) -> tuple[float, float]:
+        slope = score - target + (reach if score >= target else -reach)
+        return 0.5 * slope * slope, slope
+
+    @staticmethod
+    def _moments(mean: float, spread: float, target: float, reach: float, parameters: Parameters) -> Moments:
+        bias = mean - target
+        size, sign, at_zero = folded(bias, spread)
+        power = bias * bias + spread * spread + reach * (2 * size + reach)
+        return 0.5 * power, bias + reach * sign, 1 + 2 * reach * at_zero, size + reach, power

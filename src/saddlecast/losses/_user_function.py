@@ -1,0 +1,56 @@
+"""A user's function of two numbers, as kernels can call it."""
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from saddlecast._jit import caller
+
+_SIGNATURE = types.float64(types.float64, types.float64)
+_COMPILING = threading.Lock()
+call_user_function = caller(_SIGNATURE)
+
+
+class UserFunction:
+    """Compiles its function on first use. It pickles as plain Python, and compiles again in the new process."""
+
+    def __init__(self, name: str, function: Callable[[float, float], Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"{name} must be a function of two numbers, not {function!r}.")
+        self.name, self.function = name, function
+        self._callback: Any = None
+
+    def __call__(self, first: float, second: float) -> float:
+        try:
+            with np.errstate(all="ignore"):
+                return float(self.function(np.float64(first), np.float64(second)))
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise ValueError(f"{self.name}({first:g}, {second:g}) must give a number, but it failed: {error}") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserFunction, (self.name, self.function)
+
+    @property
+    def address(self) -> int:
+        with _COMPILING:
+            if self._callback is None:
+                self._callback = self._compile()
+        return ctypes.cast(getattr(self._callback, "ctypes", self._callback), ctypes.c_void_p).value or 0
+
+    def _compile(self) -> Any:
+        try:
+            return numba.cfunc(_SIGNATURE, error_model="numpy")(getattr(self.function, "py_func", self.function))
+        except Exception:  # Numba refuses in many ways. The interpreter gives the same numbers, more slowly.
+            return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_double)(self._value_or_nan)
+
+    def _value_or_nan(self, first: float, second: float) -> float:
+        try:
+            return self(first, second)
+        except Exception:  # An exception cannot pass through a kernel. NaN can, and ends the computation.
+            return math.nan

@@ -1,0 +1,19 @@
+"""What comes back from a user's function."""
+
+from typing import Any
+
+import numpy as np
+
+from saddlecast._checks import Array
+
+
+class NotFiniteError(ArithmeticError):
+    """A trial point, or what the user's function gave there, holds NaN or infinity. The text names which."""
+
+
+def returned(name: str, value: Any) -> Array:
+    """A private float64 copy of what a user's function returned."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must return an array of real numbers, not {value!r:.80}.")
+    return array.astype(np.float64, order="C")

@@ -1,0 +1,106 @@
+"""The iteration for a Jacobian that is held as a matrix."""
+
+import numpy as np
+
+from saddlecast._checks import Array
+from saddlecast.minimax._calls import NotFiniteError
+from saddlecast.minimax._family import Sample
+from saddlecast.minimax._iteration import Iteration, shorter
+from saddlecast.minimax._merit import Merit
+from saddlecast.minimax._model import Guess, Model
+from saddlecast.minimax._yardstick import Reading
+
+import os
+_TRIALS = 40
+BAL = float(os.environ.get("BAL", 0.1))
+GROW = float(os.environ.get("GROW", 4))
+FALL = float(os.environ.get("FALL", 5))
+
+
+class DenseIteration(Iteration):
+    """The primal step minimises a linearised model of the merit, and is then shortened until the merit itself falls."""
+
+    def memory(self) -> int:
+        return int(os.environ.get("MEM", 0)) or min(8 + 2 * self.sample.x.size, 60)
+
+    def step(self, reading: Reading) -> tuple[Array, Array] | None:
+        self.rescale(reading)
+        old, merit, box = self.sample, self.merit(), self.family.box
+        assert old.matrix is not None
+        hessian = self.curvature.matrix()
+        model = Model(merit, old.x, old.matrix, hessian, (box.lower - old.x, box.upper - old.x))
+        here = model.guess(np.zeros_like(old.x), old.values - merit.level)
+        target = model.minimise(here)
+        found = self._search(model, merit, here, target, reading.rounding)
+        if found is None:
+            return None
+        self.sample, length, agreement = found
+        self.weights = target.weights
+        self.average()
+
+        step = self.sample.x - old.x
+        change = self.sample.pull(self.weights) - old.pull(self.weights)
+        self._learn(step, change, hessian)
+
+        bending = target.step @ hessian @ target.step
+        pulling = merit.smoothing @ target.step**2
+        if length < 1:
+            self.damping *= 1 / length
+        elif agreement > 0.5:
+            self.damping /= FALL
+        primal_movement = length * (bending + pulling)
+        dual_movement = np.sum((self.weights - merit.weights) ** 2) / self.dual
+        if dual_movement > BAL * primal_movement:
+            self.dual *= GROW
+        self.dual = min(self.dual, 1e8 / max(primal_movement, 1e-300), 1e-2 / max(reading.rounding, 1e-300))
+        self.damping = max(self.damping, 1e-14 * self.dual)
+        if os.environ.get("V"): print(f"F={self.sample.values.max():.12g} st={reading.stationarity:.1e} t={length:.1e} ag={agreement:.2f} a={self.dual:.1e} p={self.damping:.1e} k={(self.weights>0).sum()} pm={bending:.1e}+{pulling:.1e} dm={dual_movement:.1e} ev={self.family.evaluations} nt={__import__('saddlecast.minimax._model',fromlist=['a']).COUNT}", self.sample.x[:4], self.curvature.diagonal[:4])
+        return step, change
+
+    def _search(
+        self, model: Model, merit: Merit, here: Guess, target: Guess, rounding: float
+    ) -> tuple[Sample, float, float] | None:
+        """An acceptable point, the share of the step that reaches it, and the share of the promised fall it gives."""
+        promise = max(here.value - target.value, 0.0)
+        length, step, corrected = 1.0, target.step, False
+        for _ in range(_TRIALS):
+            x = self._moved(step)
+            if np.array_equal(x, self.sample.x):
+                return (self.sample, 1.0, 1.0) if length == 1 else None
+            try:
+                trial = self.family.trial(x)
+                heights = trial.values - merit.level
+                value, weights = merit.at(x - merit.anchor, heights)
+                rise = value - here.value
+                if rise <= rounding - 1e-2 * length * promise:
+                    return self.family.linearise(trial), length, -rise / promise if promise > rounding else 1.0
+            except NotFiniteError:
+                rise = np.inf
+            if not corrected and rise < np.inf and os.environ.get("SOC", "1") == "1":
+                # Where the largest functions meet along a curve, a good step can leave it and so seem bad.
+                # Solving the model again with the values just found bends the step back.
+                corrected = True
+                amended = model.minimise(model.guess(step, heights))
+                bend = amended.step - step
+                if amended.value < here.value and merit.smoothing @ bend**2 < merit.smoothing @ step**2:
+                    step = amended.step
+                    continue
+            corrected = True
+            length = shorter(length, -2 * promise, rise)
+            step = length * target.step
+        return None
+
+    def _moved(self, step: Array) -> Array:
+        """x plus the step, exactly on any bound that the step reaches."""
+        x, box = self.sample.x, self.family.box
+        moved = box.project(x + step)
+        return np.where(step <= box.lower - x, box.lower, np.where(step >= box.upper - x, box.upper, moved))
+
+    def _learn(self, step: Array, change: Array, hessian: Array) -> None:
+        """Update the curvature, with Powell's damping where the functions bend down or much less than expected."""
+        expected = hessian @ step
+        found, wanted = step @ change, step @ expected
+        if found < 0.2 * wanted and wanted > 0:
+            share = 0.8 * wanted / (wanted - found)
+            change = share * change + (1 - share) * expected
+        self.curvature.learn(step, change, self._slopes**2)

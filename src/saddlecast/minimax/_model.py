@@ -1,0 +1,154 @@
+"""The merit with the functions linearised, and its minimum over a box by Newton's method."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg.blas import dsyrk
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from saddlecast._checks import Array
+from saddlecast.minimax._merit import Merit
+
+import os
+COUNT = [0]
+_NEWTON_STEPS = int(os.environ.get("NS", 40))
+_ENOUGH = float(os.environ.get("EN", 1e-2))
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A step d, with the model's heights F + Jd, value and dual step there."""
+
+    step: Array
+    heights: Array
+    value: float
+    weights: Array
+
+
+class Model:
+    """ψ(x + d) with F(x) + Jd in place of F, plus ½dᵀBd for the curvature that this leaves out.
+
+    It is convex and piecewise quadratic. On each piece its Hessian is the metric M = α·AᵀA + B + P, where A holds the
+    centred rows of J that have weight. Minimising it takes no evaluation of the user's functions.
+    """
+
+    def __init__(self, merit: Merit, x: Array, jacobian: Array, hessian: Array, room: tuple[Array, Array]) -> None:
+        self._merit, self._jacobian, self._hessian = merit, jacobian, hessian
+        self._offset = x - merit.anchor
+        self._lower, self._upper = room
+        self._support = np.zeros(len(jacobian), dtype=bool)
+        self._centre = self._sum = np.zeros(x.size)
+        self._gram = np.zeros((0, 0))
+
+    def guess(self, step: Array, heights: Array) -> Guess:
+        value, weights = self._merit.at(self._offset + step, heights)
+        return Guess(step, heights, value + step @ self._hessian @ step / 2, weights)
+
+    def minimise(self, start: Guess) -> Guess:
+        """Projected Newton steps, until one stays on its piece or there is little left to gain."""
+        best = start
+        for _ in range(_NEWTON_STEPS):
+            COUNT[0] += 1
+            support = best.weights > 0
+            pull = self._hessian @ best.step + self._merit.smoothing * (self._offset + best.step)
+            gradient = best.weights @ self._jacobian + pull
+            direction, complete = self._newton(best.step, gradient, support)
+            slope = gradient @ direction
+            if not slope < 0:
+                break
+            best, whole = self._search(best, direction, slope, pull)
+            if whole and (complete and np.array_equal(best.weights > 0, support) and self._held(best) or -slope < _ENOUGH * (start.value - best.value)):
+                break
+        return best
+
+    def _held(self, guess: Guess) -> bool:
+        return not ((guess.step <= self._lower) | (guess.step >= self._upper)).any()
+
+    def _newton(self, step: Array, gradient: Array, support: NDArray[np.bool_]) -> tuple[Array, bool]:
+        """−M⁻¹∇ψ among the variables that no bound holds, and whether those were the ones that the gradient frees."""
+        metric = self._metric(support)
+        low, high = step <= self._lower, step >= self._upper
+        free = ~((low & (gradient >= 0)) | (high & (gradient <= 0))) & (metric.diagonal() > 0)
+        complete = True
+        while free.any():
+            direction = np.zeros_like(step)
+            direction[free] = -_solve(metric if free.all() else metric[np.ix_(free, free)], gradient[free])
+            blocked = (low & (direction < 0)) | (high & (direction > 0))
+            if not blocked.any():
+                return direction, complete
+            free &= ~blocked
+            complete = False
+        return np.zeros_like(step), True
+
+    def _metric(self, support: NDArray[np.bool_]) -> Array:
+        """The upper triangle of M. When few rows have come or gone, only those are multiplied out."""
+        joined, left = support & ~self._support, self._support & ~support
+        size = np.count_nonzero(support)
+        if size < 50 or np.count_nonzero(joined | left) > size / 2:
+            rows = self._jacobian[support]
+            self._centre, self._sum = rows.mean(axis=0), np.zeros_like(self._sum)
+            rows -= self._centre
+            self._gram = dsyrk(1.0, rows.T)
+        else:
+            for sign, which in ((1.0, joined), (-1.0, left)):
+                if which.any():
+                    rows = self._jacobian[which] - self._centre
+                    self._sum = self._sum + sign * rows.sum(axis=0)
+                    self._gram = dsyrk(sign, rows.T, beta=1.0, c=self._gram, overwrite_c=True)
+        self._support = support
+        dual = self._merit.dual
+        metric = dsyrk(-dual / size, self._sum[:, None], beta=dual, c=self._gram)
+        metric += self._hessian.T
+        metric[np.diag_indices_from(metric)] += self._merit.smoothing
+        return metric
+
+    def _search(self, start: Guess, direction: Array, slope: float, pull: Array) -> tuple[Guess, bool]:
+        """The model's minimum along the direction, or a good point on the bent path if a bound is in the way."""
+        rates = self._jacobian @ direction
+        length = self._exact_length(start, direction, rates, slope, pull)
+        edges = np.where(direction > 0, self._upper, self._lower)
+        reach = np.where(direction == 0, np.inf, (edges - start.step) / direction)
+        nearest = reach.min()
+        if length < nearest:
+            return self.guess(start.step + length * direction, start.heights + length * rates), True
+        step = np.where(reach <= nearest, edges, start.step + nearest * direction)
+        corner = self.guess(step, start.heights + nearest * rates)
+        for _ in range(8):
+            step = np.clip(start.step + length * direction, self._lower, self._upper)
+            bent = self.guess(step, start.heights + self._jacobian @ (step - start.step))
+            if bent.value < corner.value:
+                return bent, False
+            length /= 3
+            if length <= nearest:
+                break
+        return corner, False
+
+    def _exact_length(self, start: Guess, direction: Array, rates: Array, slope: float, pull: Array) -> float:
+        """The zero of the model's slope along a line, which is increasing and piecewise linear."""
+        merit = self._merit
+        stiffness = max(direction @ self._hessian @ direction + merit.smoothing @ direction**2, 0.0)
+        low, high, length = 0.0, np.inf, 1.0
+        for _ in range(60):
+            weights = merit.ascend(start.heights + length * rates)
+            here = weights @ rates + pull @ direction + length * stiffness
+            if abs(here) <= -1e-3 * slope:
+                return length
+            low, high = (length, high) if here < 0 else (low, length)
+            active = rates[weights > 0]
+            length -= here / (stiffness + merit.dual * np.sum((active - active.sum() / active.size) ** 2))
+            if not low < length < high:
+                length = 2 * low if high == np.inf else np.sqrt(low * high) if low else high / 10
+            if high - low <= 1e-9 * low:
+                return high
+        return low
+
+
+def _solve(metric: Array, gradient: Array) -> Array:
+    """M⁻¹g by Cholesky's method, with the least ridge that rounding makes necessary."""
+    factor, failed = dpotrf(metric, clean=False)
+    for ridge in 10.0 ** np.arange(-14, 1, 2):
+        if not failed:
+            return dpotrs(factor, gradient)[0]
+        factor, failed = dpotrf(metric + np.diag(ridge * metric.diagonal()), clean=False)
+    return gradient / metric.diagonal()

@@ -1,0 +1,87 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from saddlecast._cli import main
+from saddlecast.torch import load_network
+
+
+def saddlecast(*words):
+    return CliRunner().invoke(main, list(map(str, words)))
+
+
+@pytest.fixture(scope="module")
+def place(digits, tmp_path_factory):
+    """A folder with the digits, doubled in size, and a run on them."""
+    folder = tmp_path_factory.mktemp("commands")
+    images, labels = digits[0][:, 0].numpy().repeat(2, 1).repeat(2, 2), digits[1].numpy()
+    for name, size in (("digits", 16), ("small", 8)):
+        part = images[:, :size, :size]
+        np.savez(folder / name, x_train=part[:300], y_train=labels[:300], x_test=part[-40:], y_test=labels[-40:])
+    options = ["--radius", 0.1, "--epochs", 3, "--batch-size", 30, "--precision", "float32", "--test-images", 6]
+    result = saddlecast("train-network", *data(folder), *options, "--out", folder / "<b>$run$")
+    assert result.exit_code == 0, result.output
+    assert "Trained for 27 steps" in result.stdout
+    return folder
+
+
+def data(folder, name="digits"):
+    return ["--dataset", "npz", "--data", folder / f"{name}.npz"]
+
+
+def test_training_writes_a_network_that_evaluates_to_the_same_figures(place):
+    run, other = place / "<b>$run$", place / "other"
+    other.mkdir()
+    (other / "training.json").write_text((run / "training.json").read_text().replace("smoothed-gda", "hard-max"))
+    options = ["--radii", "0", "--test-images", 6, "--compare", other, "--out", place / "judged"]
+    result = saddlecast("evaluate-network", run, *data(place), *options)
+    assert result.exit_code == 0, result.output
+    first, second = (json.loads((folder / "evaluation.json").read_text()) for folder in (run, place / "judged"))
+    assert first["accuracies"] == second["accuracies"]
+    assert first["accuracies"]["clean"] > 0.6
+    assert [row["radius"] for row in first["by_radius"]] == pytest.approx([0, 0.05, 0.1, 0.15, 0.2])
+    assert f"{second['robust_accuracy']:.1%} robust" in result.stdout
+    page = (place / "judged" / "report.html").read_text()
+    assert page.count("<img") == 4
+    assert "&lt;b&gt;$run$ (smoothed-gda)" in page
+    assert "other (hard-max)" in page
+    assert not load_network(run).training
+
+
+def test_bad_input_gets_one_message_and_exit_status_2(place):
+    run = place / "<b>$run$"
+    train = ["train-network", *data(place), "--out", run]
+    for words, message in [
+        (train, "--radius"),
+        ([*train, "--radius", 8], "grey levels"),
+        ([*train, "--radius", 0.1], "already holds a run"),
+        ([*train, "--radius", 0.1, "--resume"], "epochs was 3.0"),
+        ([*train, "--radius", 0.1, "--device", "gpu"], "cannot be used"),
+        ([*train, "--radius", 0.1, "--compare", place], "training.json"),
+        (["evaluate-network", place, *data(place)], "network.safetensors"),
+        (["evaluate-network", run, *data(place, "small")], "takes images of shape (1, 16, 16)"),
+        (["evaluate-network", run, *data(place), "--radii", "0;1"], "commas"),
+        (["evaluate-network", run, *data(place), "--norm", "l2"], "Give a --radius"),
+    ]:
+        result = saddlecast(*words)
+        assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+        assert message in result.stderr
+
+
+def test_without_torch_the_core_imports_and_the_commands_say_what_to_install():
+    script = """
+import sys
+sys.modules["torch"] = None
+import saddlecast
+from click.testing import CliRunner
+from saddlecast._cli import main
+for command in (["train-network"], ["evaluate-network", "."]):
+    result = CliRunner().invoke(main, [*command, "--dataset", "mnist", "--data", "."])
+    print(result.exit_code, result.stderr, end="")
+"""
+    lines = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert [line[0] + line[-31:] for line in lines.splitlines()] == ['2pip install "saddlecast[torch]"'] * 2

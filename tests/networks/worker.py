@@ -1,0 +1,43 @@
+"""One of the two processes of the distributed test. The environment describes the group, as torchrun's does."""
+
+import os
+import sys
+from pathlib import Path
+from unittest import mock
+
+import torch
+from torch import distributed, nn
+
+from saddlecast.torch import Recipe, train
+
+folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
+torch.manual_seed(0)
+images, labels = torch.rand(41, 6, dtype=torch.float64), torch.randint(4, (41,))
+
+
+def weights(data, recipe, *middle, start, **options):
+    torch.manual_seed(start)
+    model = nn.Sequential(nn.Linear(6, 8), *middle, nn.Tanh(), nn.Linear(8, 4)).double()
+    train(model, data, recipe, seed=5, **options)
+    return model.state_dict()
+
+
+# With nothing random in a step, two processes must follow the path of one, and so must share the dual weights.
+even, steady = (images[:40], labels[:40]), Recipe(radius=0.1, epochs=3, batch_size=10, random_start=False)
+with mock.patch.dict(os.environ, WORLD_SIZE="1"):
+    results = {"alone": weights(even, steady, start=0)}
+distributed.init_process_group("gloo")
+results["together"] = weights(even, steady, start=rank)
+
+# The last batch does not divide evenly, and only the first process can see the files.
+recipe, own = Recipe(radius=0.1, epochs=2, batch_size=12), folder / f"run{rank}"
+for name, options in [
+    ("unbroken", {}),
+    ("stopped", {"folder": own, "callback": lambda step, _: rank == 1 and step == 5}),
+    ("resumed", {"folder": own, "resume": True}),
+]:
+    layers = nn.BatchNorm1d(8), nn.Dropout(0.2)
+    results[name] = weights((images, labels), recipe, *layers, start=rank, validation=even, **options)
+assert own.exists() == (rank == 0)
+torch.save(results, folder / f"{rank}.pt")
+distributed.destroy_process_group()
