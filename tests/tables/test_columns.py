@@ -1,5 +1,7 @@
 """What each column is taken for, and what happens at a cell that does not fit."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,6 +107,21 @@ def test_labels_that_differ_by_case_are_kept_apart_with_a_note(frame):
     )
     assert table.feature_names[-2:] == ["gene = Aa", "flag = True"]
     assert table.notes == ("In column 'gene', 'AA' and 'Aa' are kept as different labels.",)
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        (["St John's", "St. John’s"] * 20, "kept as different labels"),
+        (["Zürich", "ｚurich"] * 20, "kept as different labels"),
+        (["full-time", "full time"] * 20, "kept as different labels"),
+        (["oak", "ash"] * 19 + ["oak", "aok"], "only one row in column 'zip'.*'aok'"),
+        ([10115, 80331] * 20, "used as a quantity"),
+        (["A+", "A-", "v1.5", "v15"] * 10, "^$"),
+    ],
+)
+def test_a_likely_slip_gets_a_note(cells, note, frame):
+    assert re.search(note, " ".join(open_table(frame.assign(zip=cells), target="price").notes))
 
 
 @pytest.mark.parametrize(

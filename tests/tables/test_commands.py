@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import minimize
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import saddlecast as sc
+from saddlecast._tables.comparison import Examples, compare
 from saddlecast._tables.model_file import save_model
 from saddlecast._tables.preparation import open_table
 from saddlecast._tables.training import train
@@ -86,6 +88,31 @@ def test_held_out_rows_are_really_held_out():
     training = train(open_table(noise, target="x0"), radius=0.01, norm="l2", solver="exact", holdout=0.2, seed=0)
     assert training.comparison.held_out_rows == 12
     assert training.comparison.robust[0] > training.comparison.constant  # On its own rows it would do far better.
+
+
+@pytest.mark.parametrize("classify", [False, True])
+def test_the_standard_error_is_the_spread_over_fresh_held_out_rows(classify):
+    rng = np.random.default_rng(0)
+
+    def draw(rows):
+        features = rng.normal(size=(rows, 2)) * [1, 0.2]
+        targets = features @ [1, 5] + 0.5 * rng.normal(size=rows)
+        return Examples(features, 1.0 * (targets > 0) if classify else targets)
+
+    training, fresh = draw(200), draw(400 * 1000)
+    model = (sc.AdversarialClassifier if classify else sc.AdversarialRegressor)(0.15).fit(*training)
+    ordinary = (LogisticRegression(C=1e3) if classify else Ridge(1e-3)).fit(*training)
+    errors = []
+    for each in (model, ordinary):
+        reach = 0.15 * np.linalg.norm(each.coef_)
+        if classify:
+            wrong = (2 * fresh.targets - 1) * each.decision_function(fresh.features) < reach
+            errors.append(wrong.reshape(400, -1).mean(axis=1))
+        else:
+            misses = np.abs(each.predict(fresh.features) - fresh.targets) + reach
+            errors.append(np.sqrt((misses**2).reshape(400, -1).mean(axis=1)))
+    spread = np.std(errors[0] - errors[1])
+    assert compare(model, training, draw(1000), rng).standard_error == pytest.approx(spread, rel=0.15)
 
 
 def test_a_class_of_one_row_and_a_radius_that_is_too_large_are_reported(frame):

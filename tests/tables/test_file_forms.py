@@ -158,9 +158,11 @@ def test_a_number_with_two_readings_needs_the_decimal_mark(text, as_point, as_co
         ('x,c,y\n1,a,2\n3,",4\n5,",6\n7,b,8\n', "row 3, column 'c': a quotation mark"),
         ("x;y\n1,5;1\n4.859;2\n2,25;3\n", "row 3, column 'x'.*--decimal"),
         ("x;z;y\n1,5;0.5;1\n2,5;1,5;2\n", "row 2, column 'z'.*--decimal"),
+        ("x,z,y\n1,5,2,5,3,5\n4,5,5,5,6,5\n", "row 2 has 6 cell"),
+        ("x    y\n1.5  2\n10.5 3\n", "runs of spaces"),
         ("a,y,b;y;c\n1,2,3;4;5\n", "--separator"),
         (gzip.compress(b"x,y\n" + b"1,2\n3,4\n" * 500)[:-12], "damaged"),
-        (b"PAR1 and no more", "cannot be read as Parquet"),
+        (b"PAR1\x15 and no more", "cannot be read as Parquet"),
         (b"PK\x03\x04 and no more", "not a workbook"),
     ],
     ids=lambda value: str(value)[:20],
@@ -168,6 +170,10 @@ def test_a_number_with_two_readings_needs_the_decimal_mark(text, as_point, as_co
 def test_a_broken_file_gets_a_message(content, message, save):
     with pytest.raises(ValueError, match=message):
         open_table(save(content), target="y")
+
+
+def test_a_column_may_be_named_as_parquet_files_begin(save):
+    assert open_table(save("PAR1,y\n1,2\n3,4\n"), target="y").feature_names == ["PAR1"]
 
 
 def test_flags_settle_the_layout(save):

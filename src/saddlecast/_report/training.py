@@ -25,6 +25,7 @@ def summary(training: Training) -> str:
         rows = [errors.header, *errors.rows]
         widths = [max(len(str(row[j])) for row in rows) for j in range(3)]
         lines += ["", *(f"{a:<{widths[0]}}  {b:>{widths[1]}}  {c:>{widths[2]}}" for a, b, c in rows)]
+        lines += ["", _difference(training, comparison)]
     return "\n".join([*lines, *filter(None, [_shortfall(training)])])
 
 
@@ -94,6 +95,19 @@ def _errors(training: Training, comparison: Comparison) -> Table:
     )
 
 
+def _difference(training: Training, comparison: Comparison) -> str:
+    gain = comparison.ordinary[comparison.own] - comparison.robust[comparison.own]
+    if gain == 0:
+        return "Under attack the two models have the same error."
+    size, spread = (
+        f"{100 * value:.1f} points" if training.table.classes else _error(training, value)
+        for value in (abs(gain), comparison.standard_error)
+    )
+    chance = ", so this may be chance" if abs(gain) < 2 * comparison.standard_error else ""
+    side = "ahead" if gain > 0 else "behind"
+    return f"Under attack the robust model is {side} by {size}, with a standard error of {spread}{chance}."
+
+
 def _verdict(training: Training) -> str:
     comparison = training.comparison
     if comparison is None:
@@ -105,18 +119,18 @@ def _verdict(training: Training) -> str:
         f"is {attacked}, against {ordinary_attacked} for {comparison.ordinary_name}. With no attack it is {clean}, "
         f"against {ordinary_clean}."
     )
-    return f"{verdict} {_shortfall(training)}".strip()
+    return f"{verdict} {_difference(training, comparison)} {_shortfall(training)}".strip()
 
 
 def _shortfall(training: Training) -> str:
-    """A sentence if the model is beaten under its own attack, by more than a hair."""
+    """A sentence if the model is beaten under its own attack, by a constant or clearly by the ordinary model."""
     if comparison := training.comparison:
         attacked = comparison.robust[comparison.own]
         if attacked >= comparison.constant:
             guess = _error(training, comparison.constant)
             return f"Under this attack it does no better than always predicting {_guess(training)} ({guess})."
-        if attacked > 1.02 * comparison.ordinary[comparison.own]:
-            return f"On these {comparison.held_out_rows:,} rows, the ordinary model withstands the attack better."
+        if attacked > 1.02 * comparison.ordinary[comparison.own] + 2 * comparison.standard_error:
+            return "On this table, the ordinary model withstands the attack better."
     return ""
 
 
@@ -169,7 +183,8 @@ def _coefficient_section(training: Training) -> Section:
         text += f" The table has the {_LISTED_COEFFICIENTS} largest, and model.json has them all."
     rows = [(names[j], *(f"{value + 0.0:.4g}" for value in coefficients[:, j])) for j in order[:_LISTED_COEFFICIENTS]]
     rows.append(("(intercept)", *(f"{value:.4g}" for value in np.atleast_1d(model.intercept_))))
-    picture = Picture(pictures.coefficients(table, coefficients, order), "The saved model's largest coefficients.")
+    grey = " Grey ones belong to categories." if table.categories and len(coefficients) == 1 else ""
+    picture = Picture(pictures.coefficients(table, coefficients, order), f"The largest coefficients.{grey}")
     return Section("Coefficients", [text, picture, Table(rows, header=("feature", *scores))])
 
 

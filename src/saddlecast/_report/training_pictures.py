@@ -36,13 +36,13 @@ def trade_off(table: Table, comparison: Comparison, models: TradeOff) -> Figure:
 def coefficients(table: Table, values: Array, order: np.ndarray) -> Figure:
     """The first few features in `order`, with one mark for each row of `values`."""
     shown, names = order[:_BARS], table.feature_names
-    figure, (ax,) = panels(width=6.4, height=1 + 0.24 * len(shown))
+    figure, (ax,) = panels(height=1.4 + 0.24 * len(shown))
     places = np.arange(len(shown))
     if len(values) == 1:
         ax.barh(places, values[0, shown], color=[BLUE if attacked else GREY for attacked in table.attackable[shown]])
     elif len(values) <= len(COLOURS):
         marks = [ax.plot(row[shown], places, "o", alpha=0.85)[0] for row in values]
-        figure.legend(marks, map(_label, table.classes), loc="outside right upper", frameon=False)
+        figure.legend(marks, map(_label, table.classes), loc="outside upper center", ncols=3, frameon=False)
     else:
         ax.plot(values[:, shown].T, places, "o", color=BLUE, alpha=0.4)
     ax.axvline(0, color=GREY, linewidth=0.8)

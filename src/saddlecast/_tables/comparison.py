@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import log_loss
 
 from saddlecast._checks import Array
-from saddlecast.linear import radius_path, robust_error
+from saddlecast.linear import attack, radius_path, robust_error
 
 # Tuning the ordinary model and tracing the trade-off take dozens of fits, so they use no more of the table than this.
 _SAMPLE_CELLS = 500_000
@@ -50,6 +50,8 @@ class Comparison:
     own: int
     robust: Array
     ordinary: Array
+    standard_error: float
+    """Of the difference between the two models' errors at the model's own radius, from the choice of held-out rows."""
     ordinary_name: str
     ordinary_rows: int
     constant: float
@@ -85,6 +87,7 @@ def compare(model: Any, training: Examples, held_out: Examples, rng: np.random.G
         own=20 if model.radius_ else 0,
         robust=_shown(errors[0], classify),
         ordinary=_shown(errors[1], classify),
+        standard_error=_standard_error(model, ordinary, held_out),
         ordinary_name="logistic regression" if classify else "ridge regression",
         ordinary_rows=len(training.targets),
         certified=model.certified_radius(*held_out) if classify else None,
@@ -131,6 +134,19 @@ def _logistic(sample: Examples, rng: np.random.Generator) -> LogisticRegression:
                 probabilities = model.set_params(C=strength).fit(*fitted).predict_proba(test.features)
                 losses[i] += log_loss(test.targets, probabilities, labels=classes, normalize=False)
     return LogisticRegression(C=strengths[losses.argmin()], solver=solver, max_iter=1000)
+
+
+def _standard_error(model: Any, ordinary: Any, held_out: Examples) -> float:
+    """Both models meet the same rows, so each row's part in the one error is set against its part in the other."""
+    parts = []
+    for each in (model, ordinary):
+        worst = attack(each, *held_out, radius=model.radius_, norm=model.norm, exempt=~model.attacked_)
+        misses = each.predict(worst) - held_out.targets
+        if is_classifier(model):
+            parts.append(1.0 * (misses != 0))
+        else:  # The delta method: a root mean square r moves by 1/(2r) for each unit of the mean square.
+            parts.append(misses**2 / (2 * np.sqrt(np.mean(misses**2)) or 1.0))
+    return float(np.std(parts[0] - parts[1], ddof=1) / np.sqrt(len(held_out.targets)))
 
 
 def _trade_off(model: Any, sample: Examples, held_out: Examples, radii: Array) -> TradeOff:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from saddlecast._tables.encoding import Role
+from saddlecast._tables.encoding import Categories, Role
 from saddlecast._tables.reader import Batch
 from saddlecast._tables.sources.base import Mask
 
@@ -23,12 +23,14 @@ def refuse_unreadable(table: str, batch: Batch, roles: Sequence[Role], *, traini
         raise ValueError(f"{table}, row {row}, column {name!r}: {word[:60]!r} is not a finite number. {mend}")
 
 
-def refuse_missing(table: str, batch: Batch, roles: Sequence[Role], mend: str) -> None:
+def refuse_missing(table: str, batch: Batch, roles: Sequence[Role], mend: str, *, training: bool) -> None:
     """Stop at the first missing value."""
     if found := _first((role, role.missing(batch.columns[role.name])) for role in roles):
         index, name = found
         word = batch.columns[name].word(index)
         shown = f" ({word!r})" if word else ""
+        if word and training and any(isinstance(role, Categories) for role in roles if role.name == name):
+            mend += f" If {word!r} is a label, name the column with --category."
         raise ValueError(f"{table}, row {batch.rows[index]}, column {name!r}: the value is missing{shown}. {mend}")
 
 

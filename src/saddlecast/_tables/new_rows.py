@@ -45,7 +45,7 @@ class NewRows:
         for whole in self._reader:
             refuse_unreadable(table, whole, self._columns, training=False)
             if self._missing == "error":
-                refuse_missing(table, whole, self._columns, self._mend)
+                refuse_missing(table, whole, self._columns, self._mend, training=False)
             complete = complete_rows(whole, self._columns)
             self._incomplete.add(whole, self._columns, ~complete)
             self._count_unseen(whole)

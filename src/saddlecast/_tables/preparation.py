@@ -14,6 +14,7 @@ from saddlecast._tables.encoding import Categories, Numbers, Role, Task
 from saddlecast._tables.faults import Occurrences, complete_rows, listing, refuse_missing, refuse_unreadable
 from saddlecast._tables.reader import Batch, Reader, column_names, find_columns
 from saddlecast._tables.replay import Replay
+from saddlecast._tables.slips import likely_slips
 from saddlecast._tables.sources import open_source
 from saddlecast._tables.sources.base import Layout
 from saddlecast._tables.survey import Tally, survey
@@ -102,7 +103,7 @@ def open_table(
         scaled=scale,
         fills_missing=missing == "mean",
         left_out=left_out,
-        notes=(*notes, *_doubts(tallies, columns, outcome, wishes)),
+        notes=(*notes, *likely_slips(tallies, columns, outcome, wishes.kept)),
         batches=lambda: _complete_batches(batches, required),
     )
 
@@ -190,12 +191,8 @@ def _check_cells(
     for batch in batches:
         refuse_unreadable(table, batch, flawed, training=True)
         if missing == "error":
-            refuse_missing(
-                table,
-                batch,
-                flawed,
-                "Fill it in, pass --missing drop or --missing mean, or --ignore the column.",
-            )
+            mend = "Fill it in, pass --missing drop or --missing mean, or --ignore the column."
+            refuse_missing(table, batch, flawed, mend, training=True)
         kept = complete_rows(batch, required)
         dropped.add(batch, required, ~kept)
         filled.add(batch, flawed, kept & ~complete_rows(batch, flawed))
@@ -211,21 +208,3 @@ def _left_out_notes(left_out: dict[str, str]) -> Iterator[str]:
     for reason in dict.fromkeys(left_out.values()):
         mend = " (--keep COLUMN uses one)" if reason in (_IDENTIFIERS, _DATES) else ""
         yield f"Left out as {reason}: {listing(name for name in left_out if left_out[name] == reason)}{mend}."
-
-
-def _doubts(tallies: dict[str, Tally], columns: Sequence[Role], target: Role, wishes: _Wishes) -> Iterator[str]:
-    """What was used as it stands, but may be a slip."""
-    for role in (target, *columns):
-        if isinstance(role, Categories):
-            spellings: dict[str, str] = {}
-            twins = [(a, b) for b in role.levels if (a := spellings.setdefault(b.casefold(), b)) != b]
-            if twins:
-                yield f"In column {role.name!r}, {twins[0][0]!r} and {twins[0][1]!r} are kept as different labels."
-            if sums := [level for level in role.levels if level.lower() in ("total", "subtotal", "grand total")]:
-                yield f"Rows with {sums[0]!r} in column {role.name!r} are used as data. --skip-row leaves one out."
-        elif role is not target and role.name not in wishes.kept and roles.looks_like_codes(tallies[role.name]):
-            yield f"Column {role.name!r} is used as a quantity. If it holds codes, pass --category or --ignore."
-    if isinstance(target, Categories):
-        counts = tallies[target.name].labels(target.marks)
-        if lone := [level for level in target.levels if counts[level] == 1]:
-            yield f"Classes with only one row: {listing(lone)}."

@@ -22,6 +22,7 @@ _DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥₹]? ?[-+]?[.,]?\d+([.,' ]\d{2,3}
 _MEASUREMENT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s]{1,6}")
 _ROW_LABELS = re.compile(r"unnamed column 1|Unnamed: 0|__index_level_\d+__", re.IGNORECASE)
 _ID = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|row|no\.|#)|.*[a-z]I[Dd]")
+_CODE_NAME = re.compile(r"(.*[\W_])?(zip|(zip|post)?code)", re.IGNORECASE)
 _DATE_NAME = re.compile(r"(.*[\W_])?date([\W_].*)?", re.IGNORECASE)
 
 
@@ -81,7 +82,7 @@ def is_constant(tally: Tally, role: Role) -> bool:
 
 def looks_like_codes(tally: Tally) -> bool:
     """Whether a numeric column is named as if its numbers were labels."""
-    return tally.whole and bool(_ID.fullmatch(tally.name))
+    return tally.whole and bool(_ID.fullmatch(tally.name) or _CODE_NAME.fullmatch(tally.name))
 
 
 def as_numbers(tally: Tally, *, scale: bool) -> Numbers:

@@ -39,10 +39,10 @@ def open_source(data: PathLike | pd.DataFrame, layout: Layout, expected: Collect
 def _open_file(path: Path, name: str, layout: Layout, expected: Collection[str]) -> Source:
     # Standard input has no suffix to go by, so each format is known by its signature.
     with path.open("rb") as file:
-        signature = file.read(4)
-    if signature == b"PAR1":
+        signature = file.read(5)
+    if signature == b"PAR1\x15":  # The first four alone could be the name of a column.
         return ParquetSource(path, name, layout)
-    if signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+    if signature.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return WorkbookSource(path, name, layout, expected)
     return TextSource(path, name, layout, expected, "gzip" if signature.startswith(b"\x1f\x8b") else None)
 

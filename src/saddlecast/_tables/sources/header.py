@@ -55,7 +55,7 @@ def _choose(name: str, rows: dict[int, list[str]], expected: Collection[str]) ->
     usual = Counter(reversed(list(widths.values())[len(rows) // 2 :])).most_common(1)[0][0]
     candidates = []
     for number, row in rows.items():
-        if 2 * widths[number] > usual:
+        if 2 * widths[number] > usual or (widths[number] > 1 and names_found(row, expected)):
             candidates.append(number)
             if widths[number] >= usual and any(map(_NUMBER.fullmatch, row)):
                 break

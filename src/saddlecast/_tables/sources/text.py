@@ -96,7 +96,9 @@ class TextSource:
         except LookupError:
             raise ValueError(f"--encoding {self._encoding!r} is not a text encoding that Python knows.") from None
         except (UnicodeError, pa.ArrowInvalid, csv.Error, OSError) as error:
-            if numbering and numbering.misfit:
+            if numbering and numbering.misfit and self.separator == " " and "  " in numbering.misfit.text:
+                message = f"{self.name} lines up its columns with runs of spaces. Save it with commas or tabs."
+            elif numbering and numbering.misfit:
                 row = numbering.misfit
                 message = (
                     f"{self.name}, row {row.number} has {row.actual_columns} cell(s) where the header has "
