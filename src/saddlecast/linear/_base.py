@@ -15,7 +15,7 @@ from .._checks import Array, choice, count, positive, real
 from .._outcome import warn
 from . import _evaluation
 from ._exact.problem import Limits
-from ._inputs import Columns, attacked_columns, chance_radius, row_weights
+from ._inputs import Columns, attacked_columns, chance_radius, effective_rows, row_weights
 from ._norms import NORMS
 from ._training import ConvergenceWarning, ExactFitter, Fit, Training
 
@@ -123,7 +123,8 @@ class AdversarialModel(BaseEstimator, ABC):
 
     def _radius(self, training: Training) -> float:
         if isinstance(self.radius, str):
-            return chance_radius(training.variances[training.attacked], training.weights, self.norm)
+            rows = effective_rows(training.weights.sum(), training.weights @ training.weights)
+            return chance_radius(training.variances[training.attacked], rows, self.norm)
         return float(self.radius)
 
     def _keep(self, fit: Fit, training: Training) -> None:

@@ -54,15 +54,18 @@ def attacked_columns(exempt: Columns | None, count: int, names: Any) -> Mask:
     return attacked
 
 
-def chance_radius(variances: Array, weights: Array, norm: str) -> float:
-    """The default radius, from the attacked columns' variances and the rows' weights.
+def effective_rows(total: float, squares: float) -> float:
+    """How many rows weights of this sum and sum of squares stand for: their sum, unless they were scaled down."""
+    return max(total, total / squares * total)
+
+
+def chance_radius(variances: Array, rows: float, norm: str) -> float:
+    """The default radius, from the attacked columns' variances and the number of rows.
 
     The root below is about the radius at which a fit to pure noise would be zero. That much shrinks real signal too, so
     a half of it is taken under ℓ2 and a quarter under ℓ∞: the shares that matched a cross-validated ridge on real data.
     """
     if variances.size == 0:
         return 0.0
-    # Weights count as repeated rows, unless they have been scaled down, say to a sum of 1.
-    rows = max(weights.sum(), 1 / np.sum((weights / weights.sum()) ** 2))
     spread = variances.sum() / 2 if norm == "l2" else np.log(2 * len(variances)) * variances.max()
     return float(np.sqrt(np.pi * spread / rows)) / (2 if norm == "l2" else 4)

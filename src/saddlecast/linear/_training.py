@@ -12,7 +12,7 @@ from .._checks import Array
 from .._outcome import SaddlecastWarning, Status
 from ._exact.design import Design, Mask, Table, recentre, weighted_squares
 from ._exact.losses import Logistic, Loss, Squared
-from ._exact.problem import Limits, Solution
+from ._exact.problem import Limits, Problem, Solution
 from ._exact.solver import Solver
 
 
@@ -71,16 +71,19 @@ class ExactFitter:
         table, offsets = training.centred if training.intercept else (training.table, np.zeros(columns))
         self._offsets: Array = offsets
         self._centre, self._unit = 0.0, 1.0
-        losses: list[Loss] = [Logistic(targets, training.shares) for targets in training.targets]
+        given: list[Loss] = [Logistic(targets, training.shares) for targets in training.targets]
+        losses = given
         if training.labels is None:
             (targets,) = training.targets
             if training.intercept:
                 self._centre = float(np.clip(training.shares @ targets, targets.min(), targets.max()))
             self._unit = float(np.ldexp(1.0, np.frexp(np.abs(targets - self._centre).max())[1]))
+            given = [Squared(targets / self._unit, training.shares)]
             losses = [Squared((targets - self._centre) / self._unit, training.shares)]
-        design = Design(table, training.intercept)
+        design, uncentred = Design(table, training.intercept), Design(training.table, training.intercept)
         attacked = np.append(training.attacked, False)[: design.width]
         self._solvers = [Solver(design, loss, attacked, training.norm, limits) for loss in losses]
+        self._given = [Problem(uncentred, loss, attacked, training.norm, radius=0.0) for loss in given]
 
     @property
     def threshold(self) -> float:
@@ -88,22 +91,28 @@ class ExactFitter:
         return max(solver.threshold for solver in self._solvers)
 
     def fit(self, radius: float) -> Fit:
-        solutions = [solver.solve(radius) for solver in self._solvers]
-        if len(solutions) > 1:
-            solutions = [_tempered(solver, s, radius) for solver, s in zip(self._solvers, solutions, strict=True)]
-        gaps = [solver.problem.gap(s) for solver, s in zip(self._solvers, solutions, strict=True)]
+        problems = [replace(problem, radius=radius) for problem in self._given]
+        solutions = [self._restore(s.solve(radius), p) for s, p in zip(self._solvers, problems, strict=True)]
+        gaps = [problem.gap(solution) for problem, solution in zip(problems, solutions, strict=True)]
         objectives = np.array([solution.objective for solution in solutions])
         gap = float(objectives @ gaps / objectives.sum()) if objectives.any() else 0.0
 
         found = self._unit * np.array([solution.coefficients for solution in solutions])
         coefficients = found[:, : len(self._offsets)].copy()
-        intercepts = np.zeros(len(found))
-        if self._training.intercept:
-            intercepts = found[:, -1] - coefficients @ self._offsets + self._centre
+        intercepts = found[:, -1].copy() if self._training.intercept else np.zeros(len(found))
         objective = float(objectives.sum()) * self._unit * self._unit
         iterations = max(solution.iterations for solution in solutions)
         verdict = self._verdict(solutions, gaps, gap, radius)
         return Fit(coefficients, intercepts, radius, objective, gap, iterations, *verdict)
+
+    def _restore(self, solution: Solution, given: Problem) -> Solution:
+        """The solution for the table as it was given, with the objective that its coefficients have there."""
+        coefficients = solution.coefficients.copy()
+        if self._training.intercept:
+            coefficients[-1] += self._centre / self._unit - coefficients[:-1] @ self._offsets
+        if solution.separable and len(self._solvers) > 1:
+            coefficients *= 2 / max(given.margin(coefficients), 2)  # Or it would drown the other classes' scores.
+        return replace(solution, coefficients=coefficients, objective=given.objective(coefficients))
 
     def _verdict(self, solutions: list[Solution], gaps: list[float], gap: float, radius: float) -> tuple[Status, str]:
         tol, max_iter = self._limits.tol, self._limits.max_iter
@@ -129,12 +138,3 @@ class ExactFitter:
                 "returned separates them, but its probabilities are arbitrary. A larger radius gives a finite optimum."
             )
         return Status.CONVERGED, f"The objective is within a relative {gap:.1e} of the optimum, by its duality gap."
-
-
-def _tempered(solver: Solver, solution: Solution, radius: float) -> Solution:
-    """A separating score shrunk to a worst-case margin of 2, so that it does not drown the other classes' scores."""
-    if not solution.separable:
-        return solution
-    problem = replace(solver.problem, radius=radius)
-    coefficients = solution.coefficients * 2 / max(problem.margin(solution.coefficients), 2)
-    return replace(solution, coefficients=coefficients, objective=problem.objective(coefficients))

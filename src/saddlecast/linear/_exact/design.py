@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import blas
 
-from ..._checks import Array
+from ..._checks import Array, require_memory
 
 Mask = NDArray[np.bool_]
 Table = Any
 """A float64 array or CSR array, with one row an example."""
 
 _BLOCK_CELLS = 2**17  # A block of rows this large is still in the cache when it is read a second time.
+_LEAST_USED = 0.3  # A smaller share of the columns is copied, as reading past the others would be slow.
 _DENSE_SHARE = 0.06  # With more non-zeros than this, BLAS forms a Gram matrix sooner than sparse products do.
 
 
@@ -25,69 +27,95 @@ class Design:
 
     table: Table
     intercept: bool
+    used: Mask | None = None
+    """The columns of `table` that make up X, if not all. Leaving out a few this way saves a copy of the rest."""
 
     @property
     def height(self) -> int:
         return self.table.shape[0]
 
+    @cached_property
+    def columns(self) -> int:
+        return self.table.shape[1] if self.used is None else int(self.used.sum())
+
     @property
     def width(self) -> int:
-        return self.table.shape[1] + self.intercept
+        return self.columns + self.intercept
 
     @property
     def is_sparse(self) -> bool:
         return sparse.issparse(self.table)
 
+    @property
+    def matrix(self) -> Table:
+        """X."""
+        return self._pick(self.table)
+
     def scores(self, coefficients: Array) -> Array:
         """Z x."""
-        scores = self.table @ coefficients[: self.table.shape[1]]
+        scores = self.table @ self._spread(coefficients[: self.columns])
         if self.intercept:
             scores += coefficients[-1]
         return scores
 
     def correlate(self, slopes: Array) -> Array:
         """Zᵀ u."""
-        products = self.table.T @ slopes
+        products = self._pick(self._transpose @ slopes)
         return np.append(products, slopes.sum()) if self.intercept else products
 
     def squares(self, weights: Array) -> Array:
         """The diagonal of Zᵀ diag(weights) Z."""
-        sums = weighted_squares(self.table, weights)
+        sums = self._pick(weighted_squares(self.table, weights))
         return np.append(sums, weights.sum()) if self.intercept else sums
 
     def gram(self, weights: Array) -> Array:
         """Zᵀ diag(weights) Z, in Fortran order. Only the upper triangle is meant to be read."""
-        if self.is_sparse and self.table.nnz < _DENSE_SHARE * self.height * self.table.shape[1]:
-            columns = self.table.shape[1]
-            gram = np.zeros((self.width, self.width), order="F")
-            gram[:columns, :columns] = (self.table.T @ (sparse.diags_array(weights) @ self.table)).toarray()
+        columns = self.columns
+        require_memory(f"Solving for {columns:,} columns at once", 24.0 * self.width**2, "Use solver='sgd'.")
+        gram = np.zeros((self.width, self.width), order="F")
+        if self.is_sparse and self.table.nnz < _DENSE_SHARE * self.height * columns:
+            gram[:columns, :columns] = (self._transpose @ (sparse.diags_array(weights) @ self.table)).toarray()
             if self.intercept:
                 gram[:, -1] = self.correlate(weights)
             return gram
-        gram = np.zeros((self.width, self.width), order="F")
         for block in self.blocks(np.sqrt(weights)):
             gram = blas.dsyrk(1.0, block.T, beta=1.0, c=gram, overwrite_c=True)
         return gram
 
     def blocks(self, factors: Array) -> Iterator[Array]:
         """diag(factors) Z as dense blocks of rows. Each block overwrites the one before."""
-        columns = self.table.shape[1]
         buffer = np.empty((min(max(_BLOCK_CELLS // self.width, self.width), self.height), self.width))
         for start in range(0, self.height, len(buffer)):
             rows = slice(start, start + len(buffer))
             block = buffer[: len(factors[rows])]
-            np.einsum("ij,i->ij", dense(self.table[rows]), factors[rows], out=block[:, :columns])
-            block[:, columns:] = factors[rows, None]
+            np.einsum("ij,i->ij", self._pick(dense(self.table[rows])), factors[rows], out=block[:, : self.columns])
+            block[:, self.columns :] = factors[rows, None]
             yield block
 
     def select(self, keep: Mask) -> "Design":
         """The design with only the columns of Z that `keep` marks."""
-        columns = keep[: self.table.shape[1]]
-        if columns.all():
-            table = self.table
-        else:
-            table = self.table[:, columns] if self.is_sparse else np.compress(columns, self.table, axis=1)
-        return Design(table, self.intercept and bool(keep[-1]))
+        used, intercept = self._spread(keep[: self.columns]), self.intercept and bool(keep[-1])
+        if used.all():
+            return Design(self.table, intercept)
+        if self.is_sparse:
+            return Design(self.table[:, used], intercept)
+        if used.mean() > _LEAST_USED:
+            return Design(self.table, intercept, used)
+        return Design(np.compress(used, self.table, axis=1), intercept)
+
+    @cached_property
+    def _transpose(self) -> Table:
+        return self.table.T
+
+    def _pick(self, values: Table) -> Table:
+        return values if self.used is None else np.compress(self.used, values, axis=-1)
+
+    def _spread(self, values: np.ndarray) -> np.ndarray:
+        if self.used is None:
+            return values
+        spread = np.zeros(len(self.used), dtype=values.dtype)
+        spread[self.used] = values
+        return spread
 
 
 def dense(table: Table) -> Array:

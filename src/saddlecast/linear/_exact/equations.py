@@ -8,14 +8,17 @@ from ..._checks import Array
 from .design import Design, Mask
 
 EPSILON = float(np.finfo(np.float64).eps)
+COLLINEAR = 1e-9
+"""A free column that others reproduce to this relative error is their combination, and the rest is rounding."""
+FACTOR_WIDTH = 2500
+"""Sparse designs wider than this are solved by conjugate gradients."""
 
-_SPARSE_FACTOR_WIDTH = 2500  # Sparse designs wider than this are solved by conjugate gradients.
 _LEAST_PIVOT = 3e-6  # Under this pivot, at unit diagonal, Cholesky has only about four digits left.
 
 
 def factorable(design: Design) -> bool:
     """Whether a square matrix as wide as the design is affordable."""
-    return not design.is_sparse or design.width <= _SPARSE_FACTOR_WIDTH
+    return not design.is_sparse or design.width <= FACTOR_WIDTH
 
 
 class NormalEquations:
@@ -43,9 +46,10 @@ class NormalEquations:
         self._solved_basis = self._substitute(self._basis)
         self._capacitance = np.eye(len(self._core)) + self._core @ self._basis.T @ self._solved_basis
 
-    def solve(self, right: Array) -> Array:
+    def solve(self, right: Array, accuracy: float = 1e-9) -> Array:
+        """The solution. Conjugate gradients stop at the relative residual `accuracy`."""
         if self._triangle is None:
-            return self._iterate(right)
+            return self._iterate(right, accuracy)
         solution = self._invert(right)
         if self._delicate:
             solution += self._invert(right - self._multiply(solution))
@@ -69,21 +73,20 @@ class NormalEquations:
         product = self._design.correlate(self._weights * self._design.scores(vector))
         return product + self._penalty * vector + self._basis @ (self._core @ (vector @ self._basis))
 
-    def _iterate(self, right: Array) -> Array:
+    def _iterate(self, right: Array, accuracy: float) -> Array:
         scale, shape = self._scale, (len(right), len(right))
         operator = LinearOperator(shape, lambda vector: scale * self._multiply(scale * vector), dtype=np.float64)
-        return scale * cg(operator, scale * right, rtol=1e-9, maxiter=5000)[0]
+        return scale * cg(operator, scale * right, rtol=accuracy, maxiter=5000)[0]
 
 
 def dependencies(design: Design, weights: Array) -> tuple[Mask, Array]:
-    """The columns that are, to rounding, combinations of the others; and for each a null vector of the design."""
+    """The columns that are combinations of the others, and for each a null vector. Empty ones are not reported."""
     redundant, nulls = np.zeros(design.width, dtype=bool), []
     if design.width > 0 and factorable(design):
         gram = design.gram(weights)
-        empty, scale = gram.diagonal() == 0, _inverse_root(gram.diagonal())
+        scale = _inverse_root(gram.diagonal())
         triangle, order, rank, _ = lapack.dpstrf(_at_unit_diagonal(gram, scale), tol=1e-11)
         kept, triangle = order[:rank] - 1, np.asfortranarray(triangle[:rank, :rank])
-        redundant[empty] = True
         # The Gram matrix can only raise a suspicion, having squared away half of the digits. The rows settle it.
         for column in order[rank:] - 1:
             null = np.zeros(design.width)
@@ -91,7 +94,7 @@ def dependencies(design: Design, weights: Array) -> tuple[Mask, Array]:
             for _ in range(3):
                 products = (design.correlate(weights * design.scores(null)) * scale)[kept]
                 null[kept] -= scale[kept] * solve_triangular(triangle, solve_triangular(triangle, products, trans="T"))
-            if np.sqrt(weights @ design.scores(null) ** 2) <= 8 * EPSILON * np.abs(null / scale).sum():
+            if np.sqrt(weights @ design.scores(null) ** 2) <= COLLINEAR * np.linalg.norm(null / scale):
                 redundant[column] = True
                 nulls.append(null)
     return redundant, np.reshape(nulls, (len(nulls), design.width)).T

@@ -87,6 +87,8 @@ class Iterate(ABC, Generic[Rows]):
         weights, radius = problem.loss.weights, problem.radius
         rows.linearise(self.scores, self.reach)
         cap.linearise()
+        # Far from the optimum, a rough step is as good as an exact one.
+        self._accuracy = float(np.clip(1e-3 * self.remaining / problem.loss.value(self.scores, self.reach), 1e-9, 1e-4))
         self._coupling = radius * problem.design.correlate(weights * rows.coupling)
         self._tilt = self._spread(cap.tilt)
         self._bend, self._slack = radius**2 * float(weights @ rows.bend), float(cap.slack.sum())
@@ -113,7 +115,7 @@ class Iterate(ABC, Generic[Rows]):
         price_step = self._damping * (price_drift + self._bend * cap_drift)
 
         gradient = problem.design.correlate(weights * slopes) + self._spread(cap.force + constants[1])
-        step = -self._equations.solve(gradient + cap_step * self._coupling + price_step * self._tilt)
+        step = -self._equations.solve(gradient + cap_step * self._coupling + price_step * self._tilt, self._accuracy)
         coupled, tilted = float(self._coupling @ step), float(self._tilt @ step)
         cap_step += self._damping * (tilted - self._slack * coupled)
         price_step += self._damping * (coupled + self._bend * tilted)
@@ -165,6 +167,7 @@ class LogisticIterate(Iterate[LogisticRows]):
         scores = problem.design.scores(coefficients)
         self.rows = LogisticRows(problem.loss, scores, problem.reach(coefficients))
         super().__init__(problem, coefficients, scores, mu)
+        self.remaining = self.cap.complementarity()
 
     def step(self) -> None:
         cap, weights = self.cap, self.problem.loss.weights
@@ -198,8 +201,6 @@ class LogisticIterate(Iterate[LogisticRows]):
                 return length
             length /= 2
         return 0.0
-
-
 
 
 def _centring(left: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from ..._checks import Array
 from .._norms import attack_norm, dual_norm
 from .design import Design, Mask
-from .equations import EPSILON, NormalEquations
+from .equations import COLLINEAR, EPSILON, NormalEquations
 from .losses import Loss, Squared
 
 
@@ -74,10 +74,13 @@ class Problem:
         """How much of a squared loss may be no more than the rounding of its residuals. It matters in exact fits."""
         if not isinstance(self.loss, Squared):
             return 0.0
-        targets = np.sqrt(self.loss.weights @ self.loss.targets**2)
+        weights, targets = self.loss.weights, self.loss.targets
+        if objective <= COLLINEAR**2 * (weights @ (targets - weights @ targets) ** 2) and not self.reach(coefficients):
+            return objective  # The target is itself a combination of the free columns.
+        size = np.sqrt(weights @ targets**2)
         # Huge coefficients that cancel each other must not be able to excuse a poor fit.
-        terms = min(np.linalg.norm(self.column_sizes * coefficients), 1e5 * targets)
-        return float(2 * EPSILON * (targets + terms) * np.sqrt(2 * objective))
+        terms = min(np.linalg.norm(self.column_sizes * coefficients), 1e5 * size)
+        return float(2 * EPSILON * (size + terms) * np.sqrt(2 * objective))
 
     def improve(self, best: Solution, *, coefficients: Array | None = None, slopes: Array | None = None) -> Solution:
         """The solution with these coefficients, or these slopes, in place of its own where they are better."""
@@ -93,10 +96,13 @@ class Problem:
         """Nearby slopes that are orthogonal to the free columns, as the dual requires."""
         weights = self.loss.weights
         slopes, freedom = self.loss.admit(slopes)
-        for attempt in range(1, 9):
+        for attempt in range(1, 11):
             products = self._free_design.correlate(weights * slopes)
             if (np.abs(products) <= 2 * attempt * self._rounding(slopes)[~self.attacked]).all():
                 break
+            if attempt == 4:  # Rows that the free columns can separate have slopes of exactly zero at the optimum.
+                slopes, freedom = self.loss.admit(slopes * (slopes**2 > 1e-13 * (weights @ slopes**2)))
+                continue
             move = NormalEquations(self._free_design, weights * freedom).solve(products)
             slopes, freedom = self.loss.admit(slopes - freedom * self._free_design.scores(move))
         return slopes
@@ -108,13 +114,17 @@ class Problem:
         error. That much is forgiven, and the bound is lowered by what it would be worth at these coefficients.
         """
         slopes = self.loss.admit(slopes)[0]
-        products = np.abs(self.design.correlate(self.loss.weights * slopes))
-        forgiven = np.minimum(products, (16 + np.sqrt(len(slopes))) * self._rounding(slopes))
-        products -= forgiven
+        products, forgiven = self.products(slopes)
         if products[~self.attacked].any() or not np.isfinite(products).all():
             return 0.0
         pull = attack_norm(products, self.norm) / self.radius if products.any() else 0.0
         return self.loss.bound(slopes, pull, doubt=float(forgiven @ np.abs(coefficients)))
+
+    def products(self, slopes: Array) -> tuple[Array, Array]:
+        """The size of each column's product with the slopes: what is beyond its rounding error, and what is within."""
+        products = np.abs(self.design.correlate(self.loss.weights * slopes))
+        forgiven = np.minimum(products, (16 + np.sqrt(len(slopes))) * self._rounding(slopes))
+        return products - forgiven, forgiven
 
     @cached_property
     def column_sizes(self) -> Array:

@@ -1,18 +1,42 @@
-"""Two ways to make a wide problem narrow: a rotation for ℓ2, and a working set of columns for ℓ∞."""
+"""Equivalent problems with fewer columns. Each has a `problem`, and `back` to carry coefficients to the original."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import qr
+from scipy.linalg import lapack, qr, solve_triangular
 
-from ..._checks import Array
-from .descent import fit_attacked
-from .design import Design, Mask, dense
-from .equations import EPSILON
-from .problem import Limits, Problem, Solution
+from ..._checks import Array, require_memory
+from .design import Design, Mask, Table, dense, weighted_squares
+from .equations import COLLINEAR, EPSILON, FACTOR_WIDTH, dependencies
+from .problem import Problem
 
-_FIRST_COLUMNS = 100
-_DENSE_CELLS = 2**22  # A sparse table this small is rotated too, although that makes it dense.
+Basis = Callable[[Array], Array]
+"""Carries coefficients in rotated coordinates back to the columns."""
+
+_DENSE_CELLS = 2**22  # A sparse table this small may be made dense.
+
+
+class Selection:
+    """The problem without its empty columns, and without the free columns that are combinations of the others."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._original, self._free = problem, ~problem.attacked
+        redundant, self._nulls = dependencies(problem.design.select(self._free), problem.loss.weights)
+        self._keep = problem.column_sizes > 0
+        self._keep[self._free] &= ~redundant
+        self.problem = problem.select(self._keep)
+
+    def back(self, selected: Array) -> Array:
+        """Where the free coefficients are not unique, those of least norm, unless that would cost accuracy."""
+        coefficients = np.zeros(len(self._keep))
+        coefficients[self._keep] = selected
+        if self._nulls.size == 0:
+            return coefficients
+        counted, shortest = slice(-1 if self._original.design.intercept else None), coefficients.copy()
+        shortest[self._free] -= self._nulls @ np.linalg.lstsq(self._nulls[counted], shortest[self._free][counted])[0]
+        sizes = self._original.column_sizes
+        return shortest if sizes @ np.abs(shortest) <= 1e3 * sizes @ np.abs(coefficients) else coefficients
 
 
 class Rotation:
@@ -21,59 +45,54 @@ class Rotation:
     A coefficient outside that span changes no score and only adds to the ℓ2 norm, which the rotation preserves.
     """
 
-    def __init__(self, problem: Problem, block: Mask) -> None:
-        design = problem.design
-        # Householder's QR respects small columns beside large ones only if the large come first.
-        self._order = np.flatnonzero(block)[np.argsort(-problem.column_sizes[block], kind="stable")]
-        self._others = np.flatnonzero(~block)
-        columns = dense(design.table[:, self._order]).T
-        sizes = np.linalg.norm(columns, axis=1)
-        basis, triangle, rows = qr(columns, mode="economic", pivoting=True, overwrite_a=True, check_finite=False)
-        # Rows that depend on each other leave directions made of rounding errors, which a fit must not exploit.
-        noise = EPSILON * (16 + np.sqrt(len(sizes))) * np.sqrt(np.einsum("jk,jk,j->k", basis, basis, sizes**2))
-        genuine = np.linalg.norm(triangle, axis=1) > noise
-        self._basis = basis[:, genuine]
-        table = np.hstack([triangle[genuine].T[np.argsort(rows)], dense(design.select(~block).table)])
-        attacked = np.append(np.full(genuine.sum(), problem.attacked[block].any()), problem.attacked[~block])
+    def __init__(self, problem: Problem, block: Mask, coordinates: Array, basis: Basis) -> None:
+        design, self._block, self._basis = problem.design, block, basis
+        self._rank = coordinates.shape[1]
+        table = np.hstack([coordinates, dense(design.select(~block).matrix)])
+        attacked = np.append(np.full(self._rank, problem.attacked[block].any()), problem.attacked[~block])
         self.problem = replace(problem, design=Design(table, design.intercept), attacked=attacked)
 
-    @staticmethod
-    def suits(design: Design, block: Mask) -> bool:
-        return block.sum() > design.height and (not design.is_sparse or design.height * design.width <= _DENSE_CELLS)
-
-    def forward(self, coefficients: Array) -> Array:
-        return np.append(coefficients[self._order] @ self._basis, coefficients[self._others])
-
     def back(self, rotated: Array) -> Array:
-        coefficients = np.empty(len(self._order) + len(self._others))
-        coefficients[self._order] = self._basis @ rotated[: self._basis.shape[1]]
-        coefficients[self._others] = rotated[self._basis.shape[1] :]
+        coefficients = np.empty(len(self._block))
+        coefficients[self._block] = self._basis(rotated[: self._rank])
+        coefficients[~self._block] = rotated[self._rank :]
         return coefficients
 
 
-def fit_working_set(problem: Problem, start: Solution, distance: float, limits: Limits) -> Solution:
-    """Solve an ℓ∞ problem on the columns most likely to be used, and admit more until the whole problem is certified.
+def rotate(problem: Problem, block: Mask) -> Rotation | None:
+    """Rotate a block of columns that are all attacked or all free, if it is wide and that is affordable."""
+    design = problem.design
+    if block.sum() <= design.height:
+        return None
+    if not design.is_sparse or design.height * design.width <= _DENSE_CELLS:
+        require_memory("Rotating this table", 24.0 * design.height * design.width, "Use fewer rows or columns.")
+        noise = EPSILON * (16 + np.sqrt(block.sum())) if problem.attacked[block].any() else COLLINEAR
+        return Rotation(problem, block, *_by_reflections(dense(design.select(block).matrix), noise))
+    if max(design.height, (~block).sum()) <= FACTOR_WIDTH and (found := _by_products(design.select(block).matrix)):
+        return Rotation(problem, block, *found)
+    return None
 
-    The columns in use always stay, so the objective never rises; and the set always grows, so the search ends.
-    """
-    best, size, iterations = start, 0, 0
-    for _ in range(limits.max_iter):
-        needed = ~problem.attacked | (best.coefficients != 0)
-        size = max(_FIRST_COLUMNS + int((~problem.attacked).sum()), 2 * int(needed.sum()), size + size // 5)
-        merits = np.where(needed, np.inf, np.abs(problem.design.correlate(problem.loss.weights * best.slopes)))
-        keep = np.zeros_like(needed)
-        keep[np.argsort(-merits, kind="stable")[:size]] = True
 
-        narrow = fit_attacked(problem.select(keep), best.coefficients[keep], distance, limits)
-        coefficients = np.zeros(len(keep))
-        coefficients[keep] = narrow.coefficients
-        iterations += narrow.iterations
-        bound = problem.bound(narrow.slopes, coefficients)
-        best = replace(narrow, coefficients=coefficients, bound=bound, iterations=iterations)
-        # If the columns left out cost the bound nothing, more of them cannot help.
-        if best.separable or keep.all() or narrow.iterations == limits.max_iter:
-            break
-        if narrow.bound - bound <= limits.aim * best.objective:
-            break
-        distance = min(best.objective - bound, best.objective / 2)
-    return best
+def _by_reflections(table: Array, noise: float) -> tuple[Array, Basis]:
+    """Householder's QR, which respects small columns beside large ones if the large come first."""
+    sizes = np.linalg.norm(table, axis=0)
+    order = np.argsort(-sizes, kind="stable")
+    basis, triangle, rows = qr(table.T[order], mode="economic", pivoting=True, overwrite_a=True, check_finite=False)
+    # Rows that depend on each other leave directions made of rounding errors, which a fit must not exploit.
+    floors = noise * np.sqrt(np.einsum("jk,jk,j->k", basis, basis, sizes[order] ** 2))
+    genuine = np.linalg.norm(triangle, axis=1) > floors
+    basis = basis[:, genuine]
+    return triangle[genuine].T[np.argsort(rows)], lambda rotated: (basis @ rotated)[np.argsort(order)]
+
+
+def _by_products(table: Table) -> tuple[Array, Basis] | None:
+    """Cholesky's factor of the rows' inner products, which keeps a table sparse. None if it would lose digits."""
+    products = dense(table @ table.T)
+    squares = weighted_squares(table, np.ones(len(products)))
+    largest = products.diagonal().max()
+    factor, order, rank, _ = lapack.dpstrf(products, tol=1e-13 * largest, lower=True)
+    factor, leading = np.tril(factor)[:, :rank], table[order[:rank] - 1]
+    if factor[rank - 1, rank - 1] ** 2 < 1e-7 * largest or np.median(squares[squares > 0]) < 1e-10 * largest:
+        return None
+    square = factor[:rank]
+    return factor[np.argsort(order)], lambda rotated: leading.T @ solve_triangular(square, rotated, "T", lower=True)
