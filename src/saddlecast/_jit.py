@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba import types
 from numba.extending import intrinsic, overload_method
+from numpy.typing import NDArray
 
 # Without NumPy's error model every division is checked, and loops stay scalar. The two fast-math flags let sums
 # vectorise, and still leave NaN and infinity their meaning.
@@ -22,6 +24,38 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "cont
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function on its first call. It releases the GIL, and is cached on disk wherever that is possible."""
     return _cached(functools.partial(numba.njit, nogil=True, **OPTIONS), function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A small piece of a kernel, always compiled into its caller so that the loops around it vectorise."""
+    return numba.njit(forceinline=True, **OPTIONS)(function)
+
+
+def aligned(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy that starts on a cache line, so that no vector load or store has to straddle two."""
+    raw = np.empty(array.nbytes + 64, np.uint8)
+    copy = raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@intrinsic
+def borrowed(typing_context: Any, value: Any) -> Any:
+    """A kernel's argument, with its arrays no longer reference-counted. The caller keeps them alive.
+
+    Otherwise every pass of a named tuple to a function costs two atomic operations for each array in it.
+    """
+
+    def strip(context: Any, builder: Any, kind: Any, held: Any) -> Any:
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, held)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()
+        for i, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+            held = builder.insert_value(held, strip(context, builder, member, builder.extract_value(held, i)), i)
+        return held
+
+    return value(value), lambda context, builder, _, values: strip(context, builder, value, values[0])
 
 
 @functools.cache
@@ -48,12 +82,15 @@ def caller(signature: Any) -> Any:
 
 
 def method(function: Callable[..., Any]) -> Any:
-    """Let kernels call this method of a `NamedTuple`. Methods of one name must share one signature."""
+    """Let kernels call this method of a `NamedTuple`. Methods of one name must share one signature.
+
+    The name hides any field of that name, on every named tuple.
+    """
     name = function.__name__
     if name not in _METHODS:
         _METHODS.add(name)
 
-        @overload_method(types.BaseNamedTuple, name, jit_options=OPTIONS)
+        @overload_method(types.BaseNamedTuple, name, jit_options=OPTIONS | {"forceinline": name in _SMALL_METHODS})
         @functools.wraps(function)
         def choose(self: Any, *_: Any) -> Any:
             return getattr(self.instance_class, name, None)
@@ -85,3 +122,4 @@ def _kernel_sources(folder: Path) -> bytes:
 
 _CALLBACKS: list[Any] = []  # An address is good only while its callback lives.
 _METHODS: set[str] = set()
+_SMALL_METHODS = ("draw", "steer")

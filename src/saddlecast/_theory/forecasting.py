@@ -111,11 +111,12 @@ def _solution(run: Run, method: str, best: Array | None, report: Callable[[float
 
     def solve_on(frame: Frame, optimum: Array | None) -> Solution:
         model = frame.model(problem, run.batch_size, optimum if run.rates.rule == Rule.POLYAK else None)
-        meter = Meter(run.problem, frame, model, run.rates.rule, optimum=optimum, statistics=run.statistics)
+        on_rows = isinstance(frame, RowFrame)
+        meter = Meter(run.problem, frame, model, run.rates.rule, optimum=optimum, keep_means=on_rows, statistics=run.statistics)
         if method == "volterra":
             return solve_integral_equations(run, frame, meter)[0]
-        numerical = isinstance(frame, RowFrame) or model.setting.how.integral_address or problem.loss.name == "custom"
-        return solve(frame, model, run.rates, run.times, meter, tolerance=1e-7 if numerical else 1e-9, report=report)
+        numerical = on_rows or model.setting.how.integral_address or problem.loss.name == "custom"
+        return solve(problem, frame, model, run.rates, run.times, meter, tolerance=1e-7 if numerical else 1e-9, report=report)
 
     # A user's function of the eigenvalues need not be smooth, so statistics see every one of them.
     frames = [(frame_of(problem), best)] if run.statistics else resolutions(problem, best)

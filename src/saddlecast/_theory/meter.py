@@ -36,9 +36,11 @@ class Meter:
         rule: Rule,
         *,
         optimum: Array | None = None,
+        keep_means: bool = False,
         statistics: Mapping[str, Statistic] | None = None,
     ) -> None:
         self._problem, self._frame, self._model, self._rule, self._optimum = problem, frame, model, rule, optimum
+        self._keep_means = keep_means
         self._forms = {f"statistics.{name}": _form(problem, frame, name, one) for name, one in (statistics or {}).items()}
 
     def __call__(self, states: States) -> Readings:
@@ -49,8 +51,8 @@ class Meter:
             readings["squared_distance_to_teacher"] = frame.squared_distances(states, frame.teacher)
         if self._optimum is not None:
             readings["squared_distance_to_optimum"] = frame.squared_distances(states, self._optimum)
-        elif isinstance(frame, RowFrame):  # Its optimum is costly, so keep what a later reckoning of the distance needs.
-            readings["mean"], readings["jitter"] = states.offsets.copy(), states.covariances.sum(axis=1)
+        elif self._keep_means:  # All that a later reckoning of that distance needs.
+            readings["mean"], readings["jitter"] = frame.means(states), states.covariances.sum(axis=1)
         if self._rule != Rule.TABLE:
             readings["learning_rate"] = np.nan_to_num(ideal_rates_of(self._model, self._rule, states))
         return readings | {name: form(states) for name, form in self._forms.items()}

@@ -8,13 +8,14 @@ import numpy as np
 
 from saddlecast._checks import Array, require_memory
 from saddlecast._outcome import Status
+from saddlecast._problem.problem import Problem
 from saddlecast._problem.rates import Rates, Rule
 
 from .frames import Frame, RowFrame
 from .frames.frame import Readings, States
 from .meter import joined
-from .ode.model import State, evaluate, new_forces
-from .ode.stepper import ANCHOR, STEPS_TRIED, TIME, Ending, Job, advance
+from .ode.model import Ending, new_forces
+from .ode.stepper import ANCHOR, STEPS_TRIED, TIME, Job, advance
 
 _BURST_SECONDS = 0.1
 _BATCH_FLOATS = 2**21
@@ -28,6 +29,7 @@ class Solution(NamedTuple):
 
 
 def solve(
+    problem: Problem,
     frame: Frame,
     model: Any,
     rates: Rates,
@@ -38,7 +40,7 @@ def solve(
     report: Callable[[float], object] | None = None,
 ) -> Solution:
     """Integrate the ODE, and `read` its states at the given times. `report` is told each stretch of time covered."""
-    job, n = new_job(frame, model, rates, tolerance), frame.size
+    job, n = new_job(problem, frame, model, rates, tolerance), frame.size
     batch = min(times.size, max(_BATCH_FLOATS // job.vector.size, 1))
     vectors, anchors = np.empty((batch, job.vector.size)), np.empty(batch)
     parts, done, ending = [], 0, Ending.NONE
@@ -66,7 +68,7 @@ def solve(
     return Solution(readings, *_outcome(Ending(ending), job.clock[TIME]))
 
 
-def new_job(frame: Frame, model: Any, rates: Rates, tolerance: float) -> Job:
+def new_job(problem: Problem, frame: Frame, model: Any, rates: Rates, tolerance: float) -> Job:
     setting = model.setting
     size = frame.size + setting.trace.size
     advice = "Use a smaller d, or covariances that commute or are multiples of one spectrum."
@@ -76,7 +78,7 @@ def new_job(frame: Frame, model: Any, rates: Rates, tolerance: float) -> Job:
         gauges = np.array([np.tile(attacked, 2), np.tile(moments, 2)])
     else:
         gauges = np.array([np.append(g, np.sqrt(np.outer(abs(g), abs(g)))) for g in (attacked, moments)])
-    scale = objective_scale(frame, model)
+    scale = objective_scale(problem, frame, model)
     return Job(
         table=rates.table,
         rule=int(rates.rule),
@@ -87,15 +89,15 @@ def new_job(frame: Frame, model: Any, rates: Rates, tolerance: float) -> Job:
         vector=np.append(frame.offset, np.zeros(setting.trace.size)),
         clock=np.array([0.0, 0.0, frame.anchor, -1.0, 0.0, 0.0]),
         stages=np.empty((16, size)),
-        forces=new_forces(setting),
+        scratch=new_forces(setting),
     )
 
 
-def objective_scale(frame: Frame, model: Any) -> float:
+def objective_scale(problem: Problem, frame: Frame, model: Any) -> float:
     """The size of the objective at the start or at zero, whichever is larger."""
-    forces, none = new_forces(model.setting), np.empty(0)
-    states = State(frame.offset, frame.anchor, none), State(np.zeros(frame.size), 0.0, none)
-    return max(abs(evaluate(model, state, forces)) for state in states) or 1.0
+    states = States(np.array([frame.offset, np.zeros(frame.size)]), np.array([frame.anchor, 0.0]), np.empty((2, 0)))
+    penalties = 0.5 * problem.ridge * frame.squared_distances(states, 0.0, frame.attacked)
+    return float(np.abs(frame.measure(problem, model, states)["adversarial_risk"] + penalties).max()) or 1.0
 
 
 def paced(amount: int, seconds: float) -> int:

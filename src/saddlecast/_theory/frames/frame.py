@@ -74,7 +74,7 @@ class Frame(ABC):
         trace, attacked_trace = self.as_covariance(np.ones(self.size)), self.as_covariance(self.attacked)
         goal = self.teacher if goal is None else goal
         vectors = self.teacher, goal, self.signs, self.attacked, trace, attacked_trace
-        return Setting(problem._supervision(), problem.radius, problem.ridge, *vectors)
+        return Setting(problem._supervision(), problem.radius, problem.ridge, *vectors, len(problem._classes))
 
     def as_covariance(self, diagonal: Array) -> Array:
         """A diagonal matrix, flattened like C."""

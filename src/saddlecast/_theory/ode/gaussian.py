@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saddlecast._checks import Array
-from saddlecast._jit import kernel, method
+from saddlecast._jit import borrowed, kernel, method
 from saddlecast.losses._expectations import Law, expect
 
 from .model import Forces, Setting, State, add_shrinkage, set_diagonal_decay, shrinkage, squared_norm
@@ -55,6 +55,7 @@ class DiagonalModel(NamedTuple):
             found = expect(setting.how, self.law(i, state), self.classes.labels[i], setting.radius * norm)
             risk, size = risk + share * found.risk, size + share * found.size
             bend, drag, slope, power = share * found.curvature, share * found.drag, share * found.slope, share * found.power
+            forces.powers[i] = power
             for j in range(teacher.size):
                 error = state.offset[j] + (state.anchor - 1) * teacher[j]
                 gradient[j] += spectrum[j] * (bend * error + drag * teacher[j]) + slope * centre[j]
@@ -94,6 +95,7 @@ class MatrixModel(NamedTuple):
             share, flat = self.classes.weights[i], self.covariances[i].ravel()
             found = expect(setting.how, self.law(i, state), self.classes.labels[i], setting.radius * norm)
             risk, size = risk + share * found.risk, size + share * found.size
+            forces.powers[i] = share * found.power
             stretched = self.covariances[i] @ (found.curvature * error + found.drag * setting.teacher)
             for j in range(d):
                 forces.gradient[j] += share * (stretched[j] + found.slope * self.classes.means[i, j])
@@ -112,6 +114,7 @@ class MatrixModel(NamedTuple):
 @kernel
 def measure(model: Any, offsets: Array, anchors: Array, covariances: Array, sharpest: Array) -> Array:
     """For each state: risk and accuracy under attack, both without it, and the curvature along `sharpest`."""
+    model = borrowed(model)
     setting, classes = model.setting, model.classes
     table = np.zeros((5, anchors.size))
     for k in range(anchors.size):

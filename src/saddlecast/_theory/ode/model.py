@@ -1,5 +1,6 @@
 """What the models share: the state, the forces on it, and the rates and velocities that follow from them."""
 
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,16 @@ from saddlecast._checks import Array
 from saddlecast._jit import kernel
 from saddlecast._problem.rates import Rule
 from saddlecast.losses._expectations import Supervision
+
+
+class Ending(IntEnum):
+    """Why a kernel stopped early."""
+
+    NONE = 0
+    CONVERGED = 1
+    DIVERGED = 2
+    NO_IDEAL_RATE = 3
+    STUCK = 4
 
 
 class Setting(NamedTuple):
@@ -22,6 +33,7 @@ class Setting(NamedTuple):
     attacked: Array  # 1, or 0 for an intercept.
     trace: Array  # tr C = trace·C, with C flattened.
     attacked_trace: Array
+    class_count: int
 
 
 class State(NamedTuple):
@@ -33,16 +45,17 @@ class State(NamedTuple):
 
 
 class Forces(NamedTuple):
-    """Space for a model's answer. The last three are flattened like C."""
+    """Space for a model's answer. The matrices are flattened like C."""
 
     gradient: Array  # G
     curvature: Array  # A
     noise: Array  # Q
     decay: Array  # AC + CA, left as it is when the covariance is empty
+    powers: Array  # pᵢIᵢ for each class
 
 
 def new_forces(setting: Setting) -> Forces:
-    return Forces(np.zeros(setting.signs.size), *np.zeros((3, setting.trace.size)))
+    return Forces(np.zeros(setting.signs.size), *np.zeros((3, setting.trace.size)), np.zeros(setting.class_count))
 
 
 @kernel

@@ -4,17 +4,16 @@ It measures errors against the size of the whole state, plainly and weighted by 
 norm and the risk both keep their relative accuracy, however small they become.
 """
 
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.integrate import DOP853
 
 from saddlecast._checks import Array
-from saddlecast._jit import kernel
+from saddlecast._jit import borrowed, kernel
 from saddlecast._problem.rates import RateTable, Rule, rate_on
 
-from .model import Forces, Setting, State, ideal_rate
+from .model import Ending, Forces, Setting, State, ideal_rate
 
 
 def _tableau() -> tuple[Array, Array]:
@@ -32,14 +31,6 @@ _DENSE = np.array(DOP853.D)
 TIME, STEP, ANCHOR, LEFT_ZERO, PEAK, STEPS_TRIED = range(6)
 
 
-class Ending(IntEnum):
-    NONE = 0
-    CONVERGED = 1
-    DIVERGED = 2
-    NO_IDEAL_RATE = 3
-    STUCK = 4
-
-
 class Job(NamedTuple):
     """One solve. `vector` holds the offset and then the covariance."""
 
@@ -52,12 +43,13 @@ class Job(NamedTuple):
     vector: Array
     clock: Array
     stages: Array
-    forces: Forces
+    scratch: Forces
 
 
 @kernel
 def advance(model: Any, job: Job, times: Array, vectors: Array, anchors: Array, budget: int) -> tuple[int, int]:
     """Try up to `budget` steps, writing the state at each of `times` passed. Return how many, and any ending."""
+    model, job = borrowed(model), borrowed(job)
     setting, clock, vector, stages, edges = model.setting, job.clock, job.vector, job.stages, job.table.edges
     n, written, piece, fresh = setting.signs.size, 0, 0, False
     trial, error = np.empty(vector.size), np.empty(vector.size)
@@ -114,7 +106,7 @@ def advance(model: Any, job: Job, times: Array, vectors: Array, anchors: Array, 
 
 @kernel
 def _velocity(model: Any, job: Job, piece: int, t: float, vector: Array, out: Array) -> tuple[float, float]:
-    n, forces = model.setting.signs.size, job.forces
+    n, forces = model.setting.signs.size, job.scratch
     state = State(vector[:n], job.clock[ANCHOR], vector[n:])
     objective = model.forces(state, forces)
     rate = rate_on(job.table, piece, t) if job.rule == Rule.TABLE else ideal_rate(model.setting, job.rule, state, forces)

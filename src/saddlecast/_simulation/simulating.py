@@ -1,0 +1,124 @@
+"""`simulate`: real runs of adversarial SGD, measured as a forecast is."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from saddlecast._checks import choice, count, require_memory
+from saddlecast._curves import QUANTITIES, Curves
+from saddlecast._outcome import Status, warn
+from saddlecast._problem.data import Samples
+from saddlecast._problem.problem import Problem
+from saddlecast._problem.rates import LearningRate, Rule
+from saddlecast._problem.statistic import Statistic
+from saddlecast._progress import progress_bar
+from saddlecast._theory.meter import curves_from, stored_distances
+from saddlecast._theory.ode.model import Ending
+from saddlecast._theory.run import Run
+from saddlecast._theory.trust import slow_divergence
+from saddlecast._threads import single_threaded_blas, thread_count
+
+from .runs import Simulation, Walked
+
+METHODS = ("sgd", "sde", "ridge-twin", "ridge-twin-sde")
+
+
+def simulate(
+    problem: Problem,
+    *,
+    learning_rate: LearningRate,
+    times: ArrayLike | None = None,
+    steps: ArrayLike | None = None,
+    epochs: ArrayLike | None = None,
+    runs: int = 1,
+    seed: int | None = None,
+    method: str = "sgd",
+    batch_size: int = 1,
+    workers: int | None = None,
+    statistics: Mapping[str, Statistic] | None = None,
+    progress: bool = True,
+) -> Curves:
+    """Run streaming adversarial SGD, and report each iterate's exact risks over the data's distribution.
+
+    One step is X ← X − (γ/d)·(g·(a + δs·X/‖X‖) + λX), for a fresh sample a, the worst attack s in [−1, 1] and the
+    loss's slope g at the attacked score. Arguments that are not listed here are those of `forecast`.
+
+    Args:
+        runs: The number of independent runs. The curves have shape (runs, times).
+        seed: One seed gives the same runs for any `workers`, and more `runs` only add to them.
+        method: `"sgd"`; `"sde"`, adversarial homogenized SGD, for Gaussian data; or `"ridge-twin"` and
+            `"ridge-twin-sde"`, plain SGD at the effective rate and ridge and its SDE, for least squares on one
+            centred class.
+        workers: The number of threads. None is one for each core.
+
+    Examples:
+        >>> import saddlecast as sc
+        >>> problem = sc.Problem(sc.Gaussian([1.0] * 100), radius=0.3, teacher=[0.1] * 100)
+        >>> sc.simulate(problem, learning_rate=0.5, times=[1, 5, 20], runs=8, seed=0).adversarial_risk.shape
+        (8, 3)
+    """
+    run = Run.checked(problem, learning_rate, batch_size, times, steps, epochs, statistics)
+    runs, threads = count("runs", runs), thread_count(workers)
+    check_simulation(run, method, runs)
+    seeds = seed_sequence(seed).spawn(runs)
+    simulation = Simulation(run, method, runs)
+    bar = progress_bar(runs * int(simulation.stops[-1]), "simulate", unit="step", show=progress)
+    with bar, single_threaded_blas(), ThreadPoolExecutor(min(threads, runs)) as pool:
+        try:
+            walked = list(pool.map(functools.partial(simulation, report=bar.update), seeds))
+        finally:
+            simulation.interrupted.set()
+    curves = curves_of_runs(run, method, walked)
+    if not curves.success:
+        warn(curves.message)
+    return curves
+
+
+def seed_sequence(seed: int | None) -> np.random.SeedSequence:
+    return np.random.SeedSequence(None if seed is None else count("seed", seed, low=0))
+
+
+def check_simulation(run: Run, method: str, runs: int) -> None:
+    problem, on_rows = run.problem, isinstance(run.problem.data, Samples)
+    choice("method", method, METHODS)
+    if problem.dimension == math.inf:
+        raise ValueError("At d = ∞ there are no samples to draw. Simulate a finite d, or use forecast.")
+    if (steps := run.times[-1] * problem.dimension) > 1e15:
+        raise ValueError(f"A run of {steps:.3g} steps would never end. Use a shorter horizon, or forecast.")
+    if method == "sde" and on_rows:
+        raise ValueError("The SDE needs Gaussian data, and this is Samples. Use method='sgd', or fit_gaussian(problem).")
+    if run.rates.rule == Rule.LINE_SEARCH and on_rows and problem.loss._piecewise_linear:
+        raise ValueError(
+            f"'line-search' needs curvature, and the {problem.loss.name} loss has none at an exact iterate on Samples. "
+            "Use 'polyak', or a plan."
+        )
+    size = 16 * runs * run.times.size * len(QUANTITIES) + 500 * runs
+    require_memory(f"Keeping {runs:,} runs at {run.times.size:,} times", size, "Ask for fewer runs or times.")
+
+
+def curves_of_runs(run: Run, method: str, walked: Sequence[Walked]) -> Curves:
+    readings = {name: np.array([one.readings[name] for one in walked]) for name in walked[0].readings}
+    endings = np.array([one.ending for one in walked])
+    diverged, status, message = endings == Ending.DIVERGED, Status.OK, "Every run reached the end."
+    if diverged.any():
+        first = run.times[np.isinf(readings["risk"]).any(axis=0).argmax()]
+        status = Status.DIVERGED
+        message = f"{diverged.sum()} of {len(walked)} run(s) diverged, the first by t = {first:.4g}. Lower the learning rate."
+    elif "twin" not in method and (slow := slow_divergence(run, readings["adversarial_risk"].mean(axis=0))):
+        (status, message), diverged = slow, ~diverged
+    elif stalled := np.count_nonzero(endings == Ending.NO_IDEAL_RATE):
+        status = Status.STALLED
+        message = (
+            f"{stalled} of {len(walked)} run(s) stalled, and hold their last values: the objective does not curve upwards "
+            "along a step, so no rate is best. Use Polyak's rule, or a plan."
+        )
+    elif np.all(endings == Ending.CONVERGED):
+        status, message = Status.CONVERGED, "Every run converged. Later times hold the last values."
+    distances = functools.partial(stored_distances, run.problem, readings)
+    return curves_from(
+        run.problem, run.times, run.rates, readings, status=status, message=message, diverged=diverged, find_distances=distances
+    )
