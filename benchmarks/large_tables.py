@@ -18,6 +18,7 @@ TABLES = {
     "tall.parquet": (5_000_000, 100, 1_000_000),
     "one-group.parquet": (5_000_000, 100, 5_000_000),
     "wide.parquet": (500_000, 1_000, 500_000),
+    "wide-small-groups.parquet": (400_000, 1_000, 8_000),
     "tall.csv": (2_000_000, 100, 100_000),
 }
 

@@ -135,6 +135,16 @@ def test_a_model_that_flattens_with_view_and_works_in_place_is_attacked_alike(fe
     torch.testing.assert_close(fgsm(Awkward(*layers), *few, **LINF), fgsm(nn.Sequential(*layers), *few, **LINF))
 
 
+@given(kernel=st.tuples(*[st.integers(1, 4)] * 2), padding=st.tuples(*[st.integers(0, 2)] * 2), stride=st.integers(1, 2))
+def test_the_shortcut_through_a_grey_convolution_gives_the_same_gradient(kernel, padding, stride):
+    layers = nn.Conv2d(1, 5, kernel, stride, padding), nn.ELU(inplace=True), nn.Flatten(), nn.LazyLinear(2)
+    model, images = nn.Sequential(*layers), torch.rand(3, 1, 6, 7, requires_grad=True)
+    (slope,) = torch.autograd.grad(model(images).diff().sum(), images)
+    moves = fgsm(model, images, [0, 0, 0], radius=1, norm="l2", bounds=None) - images
+    torch.testing.assert_close(moves, slope / slope.flatten(1).norm(dim=1).view(3, 1, 1, 1))
+    assert not model[0]._forward_hooks
+
+
 def test_an_attack_that_cannot_reach_the_edge_gets_a_warning(classifier, few):
     with pytest.warns(SaddlecastWarning, match="cannot reach the edge"):
         pgd(classifier, *few, steps=4, step_size=0.01, **LINF)

@@ -14,15 +14,13 @@ from saddlecast._plotting.style import GREY, ORANGE, literal
 
 def draw_losses(ax: Axes, losses: Array, label: str) -> Axes:
     """One run's loss, averaged over at most 100 stretches of equal length so that several runs can share the axes."""
-    stretches = np.array_split(np.arange(len(losses)), max(1, min(100, len(losses)))) if len(losses) else []
+    stretches = np.array_split(np.arange(len(losses)), min(100, len(losses))) if len(losses) else []
     steps, means = [1 + rows.mean() for rows in stretches], [losses[rows].mean() for rows in stretches]
     ax.plot(steps, means, label=literal(label), marker="o" if len(steps) == 1 else None)
     ax.set(xlabel="Iteration", ylabel="Loss on each image's worst attack")
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    lines = ax.get_lines()
-    ax.legend(
-        lines, [str(line.get_label()) for line in lines], frameon=False
-    )  # Named, or a leading underscore would hide one.
+    lines = ax.get_lines()  # Passed by hand, or a name with a leading underscore would be left out.
+    ax.legend(lines, [str(line.get_label()) for line in lines], frameon=False)
     return ax
 
 

@@ -84,7 +84,7 @@ class Table:
         return "The radius is in the numeric columns' own units: they are not scaled."
 
     def chunks(self) -> Iterator[Chunk]:
-        """One pass over the rows, in the file's order, about 16 MB of features at a time. Each chunk is a new array."""
+        """One pass over the rows, in the file's order, up to 16 MB of features at a time. Each chunk is a new array."""
         step, seen = batch_rows(len(self.feature_names)), 0
         for batch in self.batches():
             column = batch.columns[self.target.name]

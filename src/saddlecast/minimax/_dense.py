@@ -50,11 +50,11 @@ class DenseIteration(Iteration):
             self.damping /= FALL
         primal_movement = length * (bending + pulling)
         dual_movement = np.sum((self.weights - merit.weights) ** 2) / self.dual
-        if dual_movement > BAL * primal_movement:
+        if dual_movement > BAL * primal_movement and not model.hard:
             self.dual *= GROW
         self.dual = min(self.dual, 1e8 / max(primal_movement, 1e-300), 1e-2 / max(reading.rounding, 1e-300))
-        self.damping = max(self.damping, 1e-14 * self.dual)
-        if os.environ.get("V"): print(f"F={self.sample.values.max():.12g} st={reading.stationarity:.1e} t={length:.1e} ag={agreement:.2f} a={self.dual:.1e} p={self.damping:.1e} k={(self.weights>0).sum()} pm={bending:.1e}+{pulling:.1e} dm={dual_movement:.1e} ev={self.family.evaluations} nt={__import__('saddlecast.minimax._model',fromlist=['a']).COUNT}", self.sample.x[:4], self.curvature.diagonal[:4])
+        self.damping = max(self.damping, float(os.environ.get("FL", 1e-24)) * self.dual)
+        if os.environ.get("V"): print(f"F={self.sample.values.max():.12g} st={reading.stationarity:.1e} t={length:.1e} ag={agreement:.2f} a={self.dual:.1e} p={self.damping:.1e} k={(self.weights>0).sum()} pm={bending:.1e}+{pulling:.1e} dm={dual_movement:.1e} ev={self.family.evaluations} nt={__import__('saddlecast.minimax._model',fromlist=['a']).COUNT}")
         return step, change
 
     def _search(
@@ -62,32 +62,30 @@ class DenseIteration(Iteration):
     ) -> tuple[Sample, float, float] | None:
         """An acceptable point, the share of the step that reaches it, and the share of the promised fall it gives."""
         promise = max(here.value - target.value, 0.0)
-        length, step, corrected = 1.0, target.step, False
+        length, bend = 1.0, None
         for _ in range(_TRIALS):
+            step = length * target.step + (0 if bend is None else length**2 * bend)
             x = self._moved(step)
             if np.array_equal(x, self.sample.x):
                 return (self.sample, 1.0, 1.0) if length == 1 else None
             try:
                 trial = self.family.trial(x)
                 heights = trial.values - merit.level
-                value, weights = merit.at(x - merit.anchor, heights)
-                rise = value - here.value
+                rise = merit.at(x - merit.anchor, heights)[0] - here.value
                 if rise <= rounding - 1e-2 * length * promise:
                     return self.family.linearise(trial), length, -rise / promise if promise > rounding else 1.0
             except NotFiniteError:
                 rise = np.inf
-            if not corrected and rise < np.inf and os.environ.get("SOC", "1") == "1":
+            if bend is None and rise < np.inf:
                 # Where the largest functions meet along a curve, a good step can leave it and so seem bad.
-                # Solving the model again with the values just found bends the step back.
-                corrected = True
-                amended = model.minimise(model.guess(step, heights))
-                bend = amended.step - step
-                if amended.value < here.value and merit.smoothing @ bend**2 < merit.smoothing @ step**2:
-                    step = amended.step
+                # Solving the model again with the errors just found gives an arc that follows the curve.
+                errors = heights - (here.heights + length * (target.heights - here.heights))
+                amended = model.minimise(model.guess(target.step, target.heights + errors))
+                shift = amended.step - target.step
+                if amended.value < here.value and merit.smoothing @ shift**2 < merit.smoothing @ step**2:
+                    bend = shift / length**2
                     continue
-            corrected = True
             length = shorter(length, -2 * promise, rise)
-            step = length * target.step
         return None
 
     def _moved(self, step: Array) -> Array:

@@ -28,7 +28,8 @@ class Iteration(ABC):
         spread = values.max() - np.median(values)
         self.first_scale = max(spread, 1e-2 * np.linalg.norm(slopes * start.x), 1e-8 * abs(values.max())) or 1.0
         """A guess at how far the maximum can fall, from which α and p start."""
-        self.dual = self.damping = 1 / self.first_scale
+        self.damping = 1 / self.first_scale
+        self.dual = self.damping / min(values.size, start.x.size)
         self.weights = np.full(values.size, 1 / values.size)
         self._slopes = slopes
         self.restart()

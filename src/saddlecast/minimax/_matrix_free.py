@@ -67,7 +67,7 @@ class MatrixFreeIteration(Iteration):
             self.dual *= MG
         self.dual = min(self.dual, 1e8 / max(primal_movement, 1e-300), 1e-9 / max(reading.rounding, 1e-300))
         self.damping = max(self.damping / 4, 1e-14 * self.dual)
-        if os.environ.get("V"): print(f"F={self.sample.values.max():.12g} st={reading.stationarity:.1e} n={count} {failed} a={self.dual:.1e} p={self.damping:.1e} k={(self.weights>0).sum()} pm={primal_movement:.1e} dm={dual_movement:.1e} gap={gap:.1e} ev={self.family.evaluations}", self.sample.x[:3], self.curvature.diagonal[:3])
+        if os.environ.get("V"): print(f"F={self.sample.values.max():.12g} st={reading.stationarity:.1e} n={count} {failed} a={self.dual:.1e} p={self.damping:.1e} k={(self.weights>0).sum()} pm={primal_movement:.1e} dm={dual_movement:.1e} gap={gap:.1e} ev={self.family.evaluations}")
         return self.sample.x - old.x, self.sample.pull(self.weights) - old.pull(self.weights)
 
     def _place(self, merit: Merit, sample: Sample, value: float, weights: Array) -> _Place:

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.blas import dsyrk
-from scipy.linalg.lapack import dpotrf, dpotrs
 
 from saddlecast._checks import Array
+from saddlecast.minimax._interior import CentralPath
 from saddlecast.minimax._merit import Merit
+from saddlecast.minimax._metric import inverse
 
 import os
-COUNT = [0]
-_NEWTON_STEPS = int(os.environ.get("NS", 40))
+COUNT = [0, 0]
+_NEWTON_STEPS = int(os.environ.get("NS", 20))
 _ENOUGH = float(os.environ.get("EN", 1e-2))
 
 
@@ -40,14 +41,24 @@ class Model:
         self._support = np.zeros(len(jacobian), dtype=bool)
         self._centre = self._sum = np.zeros(x.size)
         self._gram = np.zeros((0, 0))
+        self.hard = False
+        """Whether Newton's method has needed the interior-point method's help."""
 
     def guess(self, step: Array, heights: Array) -> Guess:
         value, weights = self._merit.at(self._offset + step, heights)
         return Guess(step, heights, value + step @ self._hessian @ step / 2, weights)
 
     def minimise(self, start: Guess) -> Guess:
-        """Projected Newton steps, until one stays on its piece or there is little left to gain."""
-        best = start
+        """The least value. Newton's method is quick when few functions come or go, and is tried first."""
+        best, solved = self._descend(start, start)
+        if solved:
+            return best
+        self.hard = True
+        inner = self._descend(start, self._follow_path(start))[0]
+        return inner if inner.value <= best.value else best
+
+    def _descend(self, start: Guess, best: Guess) -> tuple[Guess, bool]:
+        """Projected Newton steps, and whether one stayed on its piece or left little to gain."""
         for _ in range(_NEWTON_STEPS):
             COUNT[0] += 1
             support = best.weights > 0
@@ -56,13 +67,31 @@ class Model:
             direction, complete = self._newton(best.step, gradient, support)
             slope = gradient @ direction
             if not slope < 0:
-                break
+                return best, complete
             best, whole = self._search(best, direction, slope, pull)
-            if whole and (complete and np.array_equal(best.weights > 0, support) and self._held(best) or -slope < _ENOUGH * (start.value - best.value)):
+            exact = np.array_equal(best.weights > 0, support) and self._inside(best)
+            if whole and complete and (exact or -slope < _ENOUGH * (start.value - best.value)):
+                return best, True
+        return best, False
+
+    def _follow_path(self, start: Guess) -> Guess:
+        """A point so near to the minimum that Newton's method can finish from it."""
+        merit = self._merit
+        hessian = self._hessian + np.diag(merit.smoothing)
+        free = (self._lower < self._upper) & (hessian.diagonal() > 0)
+        heights = start.heights - self._jacobian @ start.step
+        quadratic = hessian[np.ix_(free, free)], (merit.smoothing * self._offset)[free]
+        room, best = (self._lower[free], self._upper[free]), start
+        for moved, error in CentralPath(merit, heights, self._jacobian[:, free], quadratic, room):
+            COUNT[1] += 1
+            step = np.zeros_like(start.step)
+            step[free] = np.clip(moved, *room)
+            best = self.guess(step, heights + self._jacobian @ step)
+            if error < 1e-4 * min(abs(start.value - best.value), 1 / merit.dual):
                 break
         return best
 
-    def _held(self, guess: Guess) -> bool:
+    def _inside(self, guess: Guess) -> bool:
         return not ((guess.step <= self._lower) | (guess.step >= self._upper)).any()
 
     def _newton(self, step: Array, gradient: Array, support: NDArray[np.bool_]) -> tuple[Array, bool]:
@@ -72,14 +101,21 @@ class Model:
         free = ~((low & (gradient >= 0)) | (high & (gradient <= 0))) & (metric.diagonal() > 0)
         complete = True
         while free.any():
+            solve = inverse(metric if free.all() else metric[np.ix_(free, free)], lambda: self._parts(support, free))
             direction = np.zeros_like(step)
-            direction[free] = -_solve(metric if free.all() else metric[np.ix_(free, free)], gradient[free])
+            direction[free] = -solve(gradient[free])
             blocked = (low & (direction < 0)) | (high & (direction > 0))
             if not blocked.any():
                 return direction, complete
             free &= ~blocked
             complete = False
-        return np.zeros_like(step), True
+        return np.zeros_like(step), complete
+
+    def _parts(self, support: NDArray[np.bool_], free: NDArray[np.bool_]) -> tuple[Array, Array]:
+        """√α·A and B + P, in the free variables."""
+        rows = self._jacobian[np.ix_(support, free)]
+        rest = self._hessian[np.ix_(free, free)] + np.diag(self._merit.smoothing[free])
+        return np.sqrt(self._merit.dual) * (rows - rows.mean(axis=0)), rest
 
     def _metric(self, support: NDArray[np.bool_]) -> Array:
         """The upper triangle of M. When few rows have come or gone, only those are multiplied out."""
@@ -142,13 +178,3 @@ class Model:
             if high - low <= 1e-9 * low:
                 return high
         return low
-
-
-def _solve(metric: Array, gradient: Array) -> Array:
-    """M⁻¹g by Cholesky's method, with the least ridge that rounding makes necessary."""
-    factor, failed = dpotrf(metric, clean=False)
-    for ridge in 10.0 ** np.arange(-14, 1, 2):
-        if not failed:
-            return dpotrs(factor, gradient)[0]
-        factor, failed = dpotrf(metric + np.diag(ridge * metric.diagonal()), clean=False)
-    return gradient / metric.diagonal()

@@ -55,7 +55,9 @@ class _Network(nn.Sequential):
 class ConvNet(_Network):
     """The paper's MNIST network: 5×5 convolutions of 20 and 50 channels, each pooled, then 800 → 500 → 10.
 
-    Pooling comes before each ReLU, which gives the same function for a quarter of the ReLU's work.
+    It can express just what the paper's can, but trains faster. Pooling comes before each ReLU, which saves three
+    quarters of the ReLU's work. Pixels are centred first, so the filters start out as thresholds at mid-grey, which
+    is what a network needs to ignore a bounded attack on black and white.
 
     Args:
         shape: An image's channels, height and width. The sides must be 16 or more.
@@ -70,7 +72,7 @@ class ConvNet(_Network):
         if min(height, width) < 16:
             raise ValueError(f"The convnet needs images of 16×16 or more, not {height}×{width}. Use the resnet.")
         features = 50 * ((height - 12) // 4) * ((width - 12) // 4)
-        self.extend([nn.Conv2d(channels, 20, 5), nn.MaxPool2d(2), nn.ReLU()])
+        self.extend([Normalize(mean=0.5, std=0.2), nn.Conv2d(channels, 20, 5), nn.MaxPool2d(2), nn.ReLU()])
         self.extend([nn.Conv2d(20, 50, 5), nn.MaxPool2d(2), nn.ReLU()])
         self.extend([nn.Flatten(), nn.Linear(features, 500), nn.ReLU(), nn.Linear(500, classes)])
 

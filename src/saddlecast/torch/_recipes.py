@@ -107,7 +107,14 @@ def as_settings(recipe: Recipe) -> dict[str, Any]:
     return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(recipe).items()}
 
 
-_PAPER: dict[str, Any] = {"batch_size": 64, "targets": None, "random_start": False, "ramp": 0, "precision": "float32"}
+_PAPER: dict[str, Any] = {
+    "batch_size": 64,
+    "betas": (0.9, 0.999),
+    "targets": None,
+    "random_start": False,
+    "ramp": 0,
+    "precision": "float32",
+}
 _PAPER_DIGITS = _PAPER | {
     "epochs": 100,
     "attack_steps": 40,

@@ -120,8 +120,7 @@ def _precision(name: str, device: torch.device, weights: torch.dtype) -> torch.d
     if device.type == "cuda":
         fast = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        abilities: dict[str, Any] = getattr(
-            torch.cpu, "get_capabilities", dict
-        )()  # Older releases of PyTorch cannot tell.
+        # Older releases of PyTorch cannot tell.
+        abilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
         fast = device.type == "cpu" and any(abilities.get(unit) for unit in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if fast and weights == torch.float32 else None

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from saddlecast._outcome import warn
+from saddlecast.torch._grey import grey_convolutions, shortcut
 from saddlecast.torch._networks import Normalize
 from saddlecast.torch._threat import Threat
 
@@ -27,6 +28,7 @@ class Victim:
         self._channels_last = True
         self._gives_probabilities: bool | None = None
         self._weight: Tensor | None = None
+        self._grey_layers: list[nn.Conv2d] = []
         self._check_normalisation(threat)
 
     @property
@@ -39,6 +41,7 @@ class Victim:
         """Switch to evaluation mode with gradients on, and afterwards put each layer back in the mode that it had."""
         tensors = itertools.chain(self.model.parameters(), self.model.buffers())
         self._weight = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
+        self._grey_layers = grey_convolutions(self.model)
         modes = [(module, module.training) for module in self.model.modules()]
         self.model.eval()
         try:
@@ -79,7 +82,8 @@ class Victim:
 
         def compute() -> tuple[Tensor, Tensor]:
             inputs = images.detach().requires_grad_()
-            logits = self.forward(inputs)
+            with shortcut(self._grey_layers):
+                logits = self.forward(inputs)
             slope = None
             if logits.requires_grad:
                 (slope,) = torch.autograd.grad(logits, inputs, weigh(logits.detach()), allow_unused=True)

@@ -13,9 +13,10 @@ import pyarrow.parquet
 
 from saddlecast._tables.sources.base import Cells, Layout, batch_rows, tidy_name
 
-# While a column is being decoded it holds a page and a dictionary, each of which writers limit to about 1 MB.
-_COLUMN_BYTES = 2**21
-_DECODING_BYTES = 2**28
+# While a column is being decoded it holds two or three copies of a page or dictionary, which writers limit to 1 MB.
+_COLUMN_BYTES = 2_400_000
+_DECODING_BYTES = 250_000_000
+_DECODED_ROWS = 5_000
 _STRIPE_COLUMNS = 32
 
 
@@ -44,8 +45,9 @@ class ParquetSource:
             yield Cells(rows, [columns[name] for name in wanted]).where(~np.isin(rows, self._skipped))
 
     def _decoded(self, names: tuple[str, ...]) -> Iterator[dict[str, pa.Array]]:
-        if min(len(names) * _COLUMN_BYTES, self._largest_group) <= _DECODING_BYTES:
-            yield from map(_by_name, self._read(names, batch_rows(len(names))))
+        if min(len(names) * _COLUMN_BYTES, 3 * self._largest_group) <= _DECODING_BYTES:
+            rows = batch_rows(len(names))  # The decoder leaves less room for these, so they are cut where it is cheap.
+            yield from map(_by_name, self._read(names, min(rows, max(rows // 4, _DECODED_ROWS))))
             return
         if names not in self._stripes:
             self._stripes[names] = self._unpack(names)
