@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import Array, choice, count, positive, real
@@ -17,9 +18,22 @@ from . import _evaluation
 from ._exact.problem import Limits
 from ._inputs import Columns, attacked_columns, chance_radius, effective_rows, row_weights
 from ._norms import NORMS
-from ._training import ConvergenceWarning, ExactFitter, Fit, Training
+from ._training import ConvergenceWarning, ExactFitter, Fit, Settings, Training
+
+if TYPE_CHECKING:
+    from ._sgd.fitting import Stream
 
 _LARGEST = 1e100  # The solver squares the cells, and multiplies the squares by large weights.
+_FIXED_IN_A_RUN = ("radius", "norm", "fit_intercept", "exempt", "epochs", "stream_rows", "learning_rate")
+
+Encoded = tuple[Sequence[Array], Sequence[object] | None, Array]
+
+
+class Chunk(NamedTuple):
+    """What `partial_fit` knows about its rows, beyond the rows themselves."""
+
+    first: bool
+    classes: ArrayLike | None
 
 
 class AdversarialModel(BaseEstimator, ABC):
@@ -36,6 +50,7 @@ class AdversarialModel(BaseEstimator, ABC):
         exempt: Columns | None = None,
         max_iter: int = 200,
         epochs: int | str = "auto",
+        stream_rows: int | None = None,
         learning_rate: Any = "auto",
         random_state: Any = None,
     ) -> None:
@@ -47,6 +62,7 @@ class AdversarialModel(BaseEstimator, ABC):
         self.exempt = exempt
         self.max_iter = max_iter
         self.epochs = epochs
+        self.stream_rows = stream_rows
         self.learning_rate = learning_rate
         self.random_state = random_state
 
@@ -59,11 +75,40 @@ class AdversarialModel(BaseEstimator, ABC):
             sample_weight: A weight for each row. A weight of 2 acts as two copies of the row.
         """
         training = self._training(X, y, sample_weight)
-        fit = ExactFitter(training, self._limits()).fit(self._radius(training))
-        self._keep(fit, training)
-        if not fit.status.success:
-            warn(fit.message, ConvergenceWarning)
-        return self
+        if self.solver == "exact":
+            return self._announce(ExactFitter(training, self._limits()).fit(self._radius(training)), training, None)
+        stream = self._new_stream()
+        return self._announce(stream.fit(training), training, stream)
+
+    def _streams(self) -> bool:
+        if self.solver != "sgd":
+            raise AttributeError(f"partial_fit needs solver='sgd', not {self.solver!r}.")
+        return True
+
+    @available_if(_streams)
+    def partial_fit(
+        self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Take one step of SGD for each of these rows, in random order. It needs `solver="sgd"`.
+
+        Each chunk should be a random sample of the stream. The first 1,000 rows, or the first chunk if that is longer,
+        set the default radius and the schedule. Afterwards `objective_` is that of the chunk, and `duality_gap_` is
+        NaN, since a certificate needs all of the rows.
+
+        Args:
+            X: The next rows.
+            y: One target or label a row.
+            classes: Every label in the stream. A classifier needs it in the first call, unless `y` holds them all.
+            sample_weight: A weight for each row.
+        """
+        stream = getattr(self, "_stream", None)
+        if stream is None and self.__sklearn_is_fitted__():
+            raise ValueError("partial_fit can only continue a run of SGD. To start one, use sklearn.base.clone(model).")
+        if stream is not None:
+            self._check_unchanged()
+        training = self._training(X, y, sample_weight, Chunk(first=stream is None, classes=classes))
+        stream = stream or self._new_stream()
+        return self._announce(stream.add(training), training, stream)
 
     def robust_score(
         self, X: Any, y: ArrayLike, *, radius: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -84,12 +129,12 @@ class AdversarialModel(BaseEstimator, ABC):
         return hasattr(self, "coef_")
 
     @abstractmethod
-    def _encode(self, y: np.ndarray, weights: Array) -> tuple[Sequence[Array], Sequence[object] | None, Array]:
+    def _encode(self, y: np.ndarray, weights: Array, chunk: Chunk | None) -> Encoded:
         """The target vectors, the class that each one marks, and the rows' final weights."""
 
-    def _training(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None) -> Training:
+    def _training(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, chunk: Chunk | None = None) -> Training:
         self._check_parameters()
-        table, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
+        table, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, reset=not chunk or chunk.first)
         if sparse.issparse(table):
             table = sparse.csr_array(table, copy=not table.has_canonical_format)
             table.sum_duplicates()
@@ -101,22 +146,41 @@ class AdversarialModel(BaseEstimator, ABC):
                 f"X holds a value of size {largest:.3g}, and the limit is {_LARGEST:g}. Rescale its column."
             )
         attacked = attacked_columns(self.exempt, table.shape[1], getattr(self, "feature_names_in_", None))
-        targets, labels, weights = self._encode(np.asarray(y), row_weights(sample_weight, table.shape[0]))
+        targets, labels, weights = self._encode(np.asarray(y), row_weights(sample_weight, table.shape[0]), chunk)
         if not (kept := weights > 0).all():
             table, targets, weights = table[kept], [target[kept] for target in targets], weights[kept]
         return Training(table, targets, labels, weights, attacked, bool(self.fit_intercept), self.norm)
 
     def _check_parameters(self) -> None:
-        if isinstance(self.radius, str):
-            if self.radius != "auto":
-                raise ValueError(f"radius must be a number or 'auto', not {self.radius!r}.")
-        else:
-            real("radius", self.radius, low=0)
+        self._settings()
         choice("norm", self.norm, NORMS)
         choice("solver", self.solver, ("exact", "sgd"))
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TypeError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         self._limits()
+
+    def _check_unchanged(self) -> None:
+        for name, value in self.get_params(deep=False).items():
+            if name in _FIXED_IN_A_RUN and not np.array_equal(value, self._started_with[name]):
+                raise ValueError(f"{name} cannot change during a run of SGD. Call fit, or start afresh with a clone.")
+
+    def _settings(self) -> Settings:
+        rate = self.learning_rate
+        return Settings(
+            radius=None if _is_auto("radius", self.radius) else real("radius", self.radius, low=0),
+            learning_rate=None
+            if _is_auto("learning_rate", rate)
+            else rate
+            if callable(rate)
+            else positive("learning_rate", rate),
+            epochs=None if _is_auto("epochs", self.epochs) else count("epochs", self.epochs),
+            stream_rows=None if self.stream_rows is None else count("stream_rows", self.stream_rows),
+        )
+
+    def _new_stream(self) -> "Stream":
+        from ._sgd.fitting import Stream  # The exact solver does without Numba, which is slow to import.
+
+        return Stream(self._settings(), int(check_random_state(self.random_state).randint(2**31 - 1)))
 
     def _limits(self) -> Limits:
         return Limits(positive("tol", self.tol), count("max_iter", self.max_iter))
@@ -126,6 +190,14 @@ class AdversarialModel(BaseEstimator, ABC):
             rows = effective_rows(training.weights.sum(), training.weights @ training.weights)
             return chance_radius(training.variances[training.attacked], rows, self.norm)
         return float(self.radius)
+
+    def _announce(self, fit: Fit, training: Training, stream: "Stream | None") -> Self:
+        self._keep(fit, training)
+        self._stream, self._started_with = stream, self.get_params(deep=False)
+        self.learning_rate_ = stream and stream.learning_rate
+        if not fit.status.success:
+            warn(fit.message, ConvergenceWarning)
+        return self
 
     def _keep(self, fit: Fit, training: Training) -> None:
         self.coef_ = fit.coefficients[0] if training.labels is None else fit.coefficients
@@ -138,3 +210,9 @@ class AdversarialModel(BaseEstimator, ABC):
         check_is_fitted(self)
         table = validate_data(self, X, accept_sparse=("csr", "csc"), dtype=np.float64, reset=False)
         return table @ self.coef_.T + self.intercept_
+
+
+def _is_auto(name: str, value: object) -> bool:
+    if isinstance(value, str) and value != "auto":
+        raise ValueError(f"{name} must be a number or 'auto', not {value!r}.")
+    return isinstance(value, str)

@@ -1,6 +1,6 @@
 """The two scikit-learn estimators."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._checks import Array, finite_array, real, suggestion
 from . import _evaluation
-from ._base import AdversarialModel
+from ._base import AdversarialModel, Chunk, Encoded
 from ._inputs import Columns
 
 
@@ -31,7 +31,9 @@ class AdversarialRegressor(RegressorMixin, AdversarialModel):
         tol: The relative duality gap that the exact solver must certify.
         exempt: Columns that the attacker cannot change, by position, by name or as a mask. They are not penalised.
         max_iter: The exact solver's limit on iterations. It usually needs 10 to 30.
-        epochs: How many times SGD's `fit` passes over the rows.
+        epochs: How many times SGD passes over the rows. `"auto"` is 5 for `fit`, or enough for 200,000 steps if that is
+            more. For `partial_fit` it says how often you will send the stream, and `"auto"` is once.
+        stream_rows: How many rows the stream of `partial_fit` has. With it the schedule can end when the rows do.
         learning_rate: SGD's rate: `"auto"`, a number or a schedule, in the units of `saddlecast.simulate`.
         random_state: Seeds the order in which SGD takes the rows.
 
@@ -43,6 +45,7 @@ class AdversarialRegressor(RegressorMixin, AdversarialModel):
         objective_: The objective at `coef_` and `intercept_`.
         duality_gap_: No model has an objective below `objective_ * (1 - duality_gap_)`.
         n_iter_: The exact solver's iterations, or SGD's passes.
+        learning_rate_: The rate that SGD followed, or None for the exact solver.
         status_: How the fit ended. Anything but success is also a warning.
         message_: The same as a sentence.
 
@@ -59,7 +62,7 @@ class AdversarialRegressor(RegressorMixin, AdversarialModel):
         """x·w + b for each row."""
         return self._scores(X)
 
-    def _encode(self, y: np.ndarray, weights: Array) -> tuple[Sequence[Array], None, Array]:
+    def _encode(self, y: np.ndarray, weights: Array, chunk: Chunk | None) -> Encoded:
         return [finite_array("y", y)], None, weights
 
 
@@ -102,6 +105,7 @@ class AdversarialClassifier(ClassifierMixin, AdversarialModel):
         exempt: Columns | None = None,
         max_iter: int = 200,
         epochs: int | str = "auto",
+        stream_rows: int | None = None,
         learning_rate: Any = "auto",
         random_state: Any = None,
     ) -> None:
@@ -114,6 +118,7 @@ class AdversarialClassifier(ClassifierMixin, AdversarialModel):
             exempt=exempt,
             max_iter=max_iter,
             epochs=epochs,
+            stream_rows=stream_rows,
             learning_rate=learning_rate,
             random_state=random_state,
         )
@@ -142,26 +147,39 @@ class AdversarialClassifier(ClassifierMixin, AdversarialModel):
         """For each row, the radius that an attack needs to change its prediction; 0 where that differs from `y`."""
         return _evaluation.certified_radius(self, X, y)
 
-    def _encode(self, y: np.ndarray, weights: Array) -> tuple[Sequence[Array], Sequence[object], Array]:
+    def _encode(self, y: np.ndarray, weights: Array, chunk: Chunk | None) -> Encoded:
         check_classification_targets(y)
-        classes, codes = np.unique(y, return_inverse=True)
-        totals = np.bincount(codes, weights).astype(np.float64)
-        weights = weights * self._class_factors(classes.tolist(), totals)[codes]
-        present = np.flatnonzero(np.bincount(codes, weights))
+        classes, codes = np.unique(y, return_inverse=True) if chunk is None else self._stream_codes(y, chunk)
+        weights = weights * self._class_factors(classes.tolist(), np.bincount(codes, weights, len(classes)))[codes]
+        if not weights.any():
+            raise ValueError("class_weight gives every class in y zero weight.")
+        present = np.flatnonzero(np.bincount(codes, weights)) if chunk is None else np.arange(len(classes))
         if len(present) < 2:
             raise ValueError(
-                "A classifier needs rows of at least two classes, but "
-                + (
-                    f"y has only one class of any weight, {classes.tolist()[present[0]]!r}."
-                    if weights.any()
-                    else "class_weight gives every class zero weight."
-                )
+                "A classifier needs rows of at least two classes, but y has only one class of any weight, "
+                f"{classes.tolist()[present[0]]!r}.{' Pass every label as classes=.' if chunk else ''}"
             )
         self.classes_ = classes[present]
         marked = present[1:] if len(present) == 2 else present
         return [np.where(codes == code, 1.0, -1.0) for code in marked], classes[marked].tolist(), weights
 
-    def _class_factors(self, classes: list[object], totals: Array) -> Array:
+    def _stream_codes(self, y: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+        """The classes of the whole stream, and the position of each row's label among them."""
+        if self.class_weight == "balanced":
+            raise ValueError("class_weight='balanced' needs every row at once. Give partial_fit a dictionary instead.")
+        seen, codes = np.unique(y, return_inverse=True)
+        known = seen if chunk.first else self.classes_
+        classes = known if chunk.classes is None else np.unique(chunk.classes)
+        labels = classes.tolist()
+        if not chunk.first and labels != known.tolist():
+            raise ValueError(f"classes is {labels}, but this run began with {known.tolist()}.")
+        if new := [label for label in seen.tolist() if label not in labels]:
+            raise ValueError(
+                f"y holds {new[0]!r}, which is not in {labels}. Give the first call every label, as classes=."
+            )
+        return classes, np.array([labels.index(label) for label in seen.tolist()])[codes]
+
+    def _class_factors(self, classes: list[object], totals: np.ndarray) -> Array:
         given = {} if self.class_weight is None else self.class_weight
         if isinstance(given, str) and given == "balanced":
             return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)

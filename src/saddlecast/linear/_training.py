@@ -1,6 +1,6 @@
 """A checked table on its way to either solver, and the fit that comes back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -47,6 +47,16 @@ class Training:
     def variances(self) -> Array:
         table = self.centred[0]
         return np.maximum(weighted_squares(table, self.shares) - (table.T @ self.shares) ** 2, 0)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """An estimator's parameters as SGD needs them. None stands for `"auto"`, or for a length that is not known."""
+
+    radius: float | None
+    learning_rate: float | Callable[[float], float] | None
+    epochs: int | None
+    stream_rows: int | None
 
 
 class Fit(NamedTuple):

@@ -1,0 +1,82 @@
+"""SGD's two ways in: a whole table, or a stream of chunks."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..._outcome import ComputationError, Status
+from .._inputs import chance_radius, effective_rows
+from .._training import Fit, Settings, Training
+from .certificate import objective_of
+from .run import Course, Run
+
+_PILOT_ROWS = 1000
+_LEAST_STEPS = 200_000
+
+
+class Stream:
+    """Rows in, a model out. The first rows set the coordinates, the default radius and the schedule.
+
+    Until there are enough of them to do that well they are kept, and each new chunk starts the run afresh on them all.
+    """
+
+    def __init__(self, settings: Settings, seed: int) -> None:
+        self.settings, self._seed = settings, seed
+        self._pilot: Training | None = None
+        self._run: Run | None = None
+
+    @property
+    def learning_rate(self) -> Any:
+        return self._run and self._run.schedule
+
+    def fit(self, training: Training) -> Fit:
+        """Make every pass over a whole table."""
+        rows = len(training.weights)
+        epochs = self.settings.epochs or max(-(-_LEAST_STEPS // rows), 5)
+        self._run = run = self._start(training, rows, rows * epochs)
+        run.take(training, epochs)
+        return self._report(run, training, epochs)
+
+    def add(self, training: Training) -> Fit:
+        """Make one pass over a chunk."""
+        run, rows = self._run, self.settings.stream_rows
+        if run is None or self._pilot is not None:
+            training = _joined([training] if self._pilot is None else [self._pilot, training], _PILOT_ROWS)
+            enough = len(training.weights) >= min(rows or _PILOT_ROWS, _PILOT_ROWS)
+            horizon = rows * (self.settings.epochs or 1) if rows and enough else None
+            self._run = run = self._start(training, rows or len(training.weights), horizon)
+            self._pilot = None if enough else training
+        run.take(training, 1)
+        return self._report(run, training, 1)
+
+    def _start(self, pilot: Training, rows: int, horizon: int | None) -> Run:
+        radius, weights = self.settings.radius, pilot.weights
+        if radius is None:
+            worth = effective_rows(weights.sum(), weights @ weights) / len(weights)
+            radius = chance_radius(pilot.variances[pilot.attacked], worth * rows, pilot.norm)
+        return Run(pilot, Course(radius, self.settings.learning_rate, horizon), np.random.default_rng(self._seed))
+
+    def _report(self, run: Run, training: Training, passes: int) -> Fit:
+        with np.errstate(over="ignore", invalid="ignore"):
+            coefficients, intercepts = run.model
+            objective = objective_of(training, coefficients, intercepts, run.course.radius)
+        if not np.isfinite(objective):
+            raise ComputationError(
+                f"SGD overflowed within {run.rows:,} steps. Lower learning_rate, or leave it 'auto'."
+            )
+        message = f"SGD has taken {run.rows:,} rows."
+        return Fit(coefficients, intercepts, run.course.radius, objective, np.nan, passes, Status.OK, message)
+
+
+def _joined(parts: list[Training], keep_below: int) -> Training:
+    """The parts as one. A short one is copied even if it is alone, since its caller may reuse the arrays."""
+    if len(parts) == 1 and len(parts[0].weights) >= keep_below:
+        return parts[0]
+    tables = [part.table for part in parts]
+    stacked = (
+        sparse.vstack(list(map(sparse.csr_array, tables))) if any(map(sparse.issparse, tables)) else np.vstack(tables)
+    )
+    targets = [np.concatenate(pieces) for pieces in zip(*(part.targets for part in parts), strict=True)]
+    return replace(parts[0], table=stacked, targets=targets, weights=np.concatenate([part.weights for part in parts]))
