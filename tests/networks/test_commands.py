@@ -59,7 +59,7 @@ def test_bad_input_gets_one_message_and_exit_status_2(place):
         (train, "--radius"),
         ([*train, "--radius", 8], "grey levels"),
         ([*train, "--radius", 0.1], "already holds a run"),
-        ([*train, "--radius", 0.1, "--resume"], "epochs was 3.0"),
+        ([*train, "--radius", 0.1, "--resume"], "batch_size was 30"),
         ([*train, "--radius", 0.1, "--device", "gpu"], "cannot be used"),
         ([*train, "--radius", 0.1, "--compare", place], "training.json"),
         (["evaluate-network", place, *data(place)], "network.safetensors"),

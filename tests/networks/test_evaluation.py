@@ -107,7 +107,12 @@ def test_all_of_autoattack_breaks_a_model_with_no_gradient_and_leaves_its_weight
 
 
 def test_bad_input_is_named(classifier, few, monkeypatch):
-    for data, attacks, words in [(few, ["pdg"], "'pgd'"), (few, [], "empty"), ([], "pgd", "no images"), (3, "pgd", "int")]:
+    for data, attacks, words in [
+        (few, ["pdg"], "'pgd'"),
+        (few, [], "empty"),
+        ([], "pgd", "no images"),
+        (3, "pgd", "int"),
+    ]:
         with pytest.raises((ValueError, TypeError), match=words):
             evaluate(classifier, data, attacks=attacks, **LINF)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)

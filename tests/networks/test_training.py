@@ -131,6 +131,7 @@ def test_an_earlier_run_is_neither_overwritten_nor_resumed_with_other_settings(n
     train(noisy_network(), few, SHORT, folder=tmp_path, seed=0, callback=lambda *_: True)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     other = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+    again = {"data": few, "recipe": SHORT, "folder": tmp_path, "resume": True}
     for change, words in [
         ({"resume": False}, "already holds a run"),
         ({"recipe": dataclasses.replace(SHORT, radius=0.2)}, "radius was 0.1 and is now 0.2"),
@@ -140,7 +141,7 @@ def test_an_earlier_run_is_neither_overwritten_nor_resumed_with_other_settings(n
         ({"model": other, "optimizer": torch.optim.SGD(other.parameters())}, "trained with Adam"),
     ]:
         with pytest.raises((ValueError, FileExistsError), match=words):
-            train(**{"model": noisy_network(), "data": few, "recipe": SHORT, "folder": tmp_path, "resume": True} | change)
+            train(**{"model": noisy_network()} | again | change)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
@@ -170,7 +171,8 @@ def test_augmentation_shifts_and_mirrors():
 
 def test_the_paper_recipes_hold_the_papers_settings():
     mnist, cifar = (Recipe.named("paper", dataset=name) for name in ("mnist", "cifar10"))
-    assert (mnist.attack_steps, mnist.step_size, mnist.radius, mnist.epochs, mnist.targets) == (40, 0.01, 0.4, 100, None)
+    assert (mnist.attack_steps, mnist.step_size, mnist.radius, mnist.epochs) == (40, 0.01, 0.4, 100)
+    assert mnist.targets is cifar.targets is None
     assert (mnist.smoothing, mnist.averaging, mnist.dual_rate) == (0.2, 0.8, 0.5)
     assert (cifar.attack_steps, cifar.step_size, cifar.radius, cifar.epochs) == (10, 0.007, 0.031, 30)
 
@@ -180,6 +182,7 @@ def test_two_processes_over_loopback_end_with_the_same_weights(tmp_path):
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     group = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+    group["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # Loopback, whatever the host's name resolves to.
     command = [sys.executable, Path(__file__).with_name("worker.py"), tmp_path]
     workers = [subprocess.Popen(command, env=group | {"RANK": str(rank)}) for rank in range(2)]
     try:

@@ -216,7 +216,9 @@ def seeded(seed: int | None, device: torch.device) -> torch.Generator | None:
     return None if seed is None else torch.Generator(device).manual_seed(count("seed", seed, low=0))
 
 
-def first_look(victim: Victim, images: Tensor, labels: Tensor, rows: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def first_look(
+    victim: Victim, images: Tensor, labels: Tensor, rows: int | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """Images and checked labels on the model's device, with the logits of all the images or of the first few rows."""
     images = images.to(victim.device, copy=True)  # The copy frees tensors that were made in inference mode.
     labels = labels.to(images.device, copy=True)

@@ -63,6 +63,8 @@ class Recipe:
         choice("method", self.method, METHODS)
         choice("schedule", self.schedule, ("triangle", "drop", "constant"))
         choice("precision", self.precision, ("auto", "float32", "bfloat16", "float16"))
+        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
+            raise TypeError(f"betas must be a pair, such as (0.9, 0.999), not {self.betas!r}.")
         # Plain numbers, so that a recipe made of NumPy's can be stored and compared.
         plain = {
             "radius": float(self.radius),
