@@ -18,11 +18,11 @@ def long():
     return table.assign(kind=["early"] * 2900 + ["late"] * 100, y=np.arange(3000) + 0.5)
 
 
-@pytest.mark.parametrize("form", ["csv", "csv on disk", "parquet", "wide parquet", "frame"])
+@pytest.mark.parametrize("form", ["csv", "spilled csv", "parquet", "wide parquet", "frame"])
 def test_chunks_hold_the_whole_table_scaled_as_a_whole(form, long, tmp_path, monkeypatch):
     long.loc[2000, "z"] = None
-    path = tmp_path / "table"
-    if form == "csv on disk":
+    path = tmp_path / f"table.{form.split()[-1]}"
+    if form == "spilled csv":
         monkeypatch.setattr("saddlecast._tables.replay._MEMORY_BYTES", 1)
     if form == "wide parquet":
         monkeypatch.setattr("saddlecast._tables.sources.parquet._DECODING_BYTES", 1)
@@ -67,19 +67,23 @@ def test_totals_are_set_against_every_batch(long, save):
 
 
 def test_a_file_that_changes_between_passes_is_refused(long, tmp_path):
-    long.to_parquet(tmp_path / "table")
-    table = open_table(tmp_path / "table", target="y")
-    long[:-1].to_parquet(tmp_path / "table")
+    long.to_parquet(tmp_path / "table.parquet")
+    table = open_table(tmp_path / "table.parquet", target="y")
+    long[:-1].to_parquet(tmp_path / "table.parquet")
     with pytest.raises(ValueError, match="changed while"):
         table.read()
 
 
 def test_piles_are_random_samples_that_make_up_the_table(long, monkeypatch):
-    monkeypatch.setattr("saddlecast._tables.shuffle.PILE_BYTES", 2**14)
+    monkeypatch.setattr("saddlecast._tables.shuffle._PILE_BYTES", 2**14)
     table = open_table(long, target="y", scale=False)
-    with dealt(table, np.random.default_rng(0)) as piles:
-        loaded = [piles.load(i) for i in range(len(piles))]
-    assert len(loaded) == 5
-    assert all(abs(targets.mean() - 1500) < 150 for _, targets in loaded)
-    features, targets = map(np.concatenate, zip(*loaded, strict=True))
-    np.testing.assert_array_equal(features[targets.argsort()], table.read().features)
+    with dealt(table, 0.1, np.random.default_rng(0)) as piles:
+        held_out, first, second = piles.held_out(), list(piles), list(piles)
+    assert len(first) == 5
+    assert len(held_out.targets) == pytest.approx(300, abs=50)
+    assert all(abs(targets.mean() - 1500) < 150 for _, targets in [held_out, *first])
+    assert all(abs(np.corrcoef(targets[1:], targets[:-1])[0, 1]) < 0.15 for _, targets in first)
+    assert first[0].targets[:5].tolist() != second[0].targets[:5].tolist()
+    for one_pass in (first, second):
+        features, targets = map(np.concatenate, zip(held_out, *one_pass, strict=True))
+        np.testing.assert_array_equal(features[targets.argsort()], table.read().features)

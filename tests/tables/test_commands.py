@@ -1,6 +1,5 @@
 """`train` and `predict`, as a user runs them."""
 
-import gzip
 import io
 import re
 from pathlib import Path
@@ -12,9 +11,10 @@ from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import saddlecast as sc
-from saddlecast._tables.comparison import Examples, compare
+from saddlecast._tables.comparison import compare
 from saddlecast._tables.model_file import save_model
 from saddlecast._tables.preparation import open_table
+from saddlecast._tables.table import Examples
 from saddlecast._tables.training import train
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -23,7 +23,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def stored(frame, path, target="price", **options):
     """A model file, without the cost of a report."""
     table = open_table(frame, target=target, **options)
-    save_model(path, table, train(table, radius=0.3, norm="l2", solver="exact", holdout=0, seed=0).model)
+    save_model(path, table, train(table, radius=0.3, holdout=0).model)
     return path
 
 
@@ -60,7 +60,7 @@ def test_classification_from_standard_input_keeps_users_text_as_text(run, frame)
     names = {"height": "<b>$x^$</b>", "mass": "質量"}
     table = frame.rename(columns=names).assign(price=np.resize(["=1+1", "<i>", "$\\oops$"], 40))
     text = table.to_csv(index=False, sep=";", decimal=",").encode()
-    result = run("train", "-", "--target", "price", "--norm", "linf", "--radius", 0.01, stdin=gzip.compress(text))
+    result = run("train", "-", "--target", "price", "--norm", "linf", "--radius", 0.01, stdin=text)
     assert (result.exit_code, result.stderr) == (0, "")
     page = Path("out/train/report.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;$x^$" in page
@@ -85,7 +85,7 @@ def test_a_certified_radius_is_the_exact_distance_to_another_class(run, tmp_path
 def test_held_out_rows_are_really_held_out():
     rng = np.random.default_rng(0)
     noise = pd.DataFrame(rng.normal(size=(60, 41))).add_prefix("x")
-    training = train(open_table(noise, target="x0"), radius=0.01, norm="l2", solver="exact", holdout=0.2, seed=0)
+    training = train(open_table(noise, target="x0"), radius=0.01, holdout=0.2)
     assert training.comparison.held_out_rows == 12
     assert training.comparison.robust[0] > training.comparison.constant  # On its own rows it would do far better.
 
@@ -117,7 +117,7 @@ def test_the_standard_error_is_the_spread_over_fresh_held_out_rows(classify):
 
 def test_a_class_of_one_row_and_a_radius_that_is_too_large_are_reported(frame):
     table = open_table(frame.assign(price=["rare", *np.resize(["a", "b"], 39)]), target="price", ignore=["région"])
-    training = train(table, radius=50, norm="l2", solver="exact", holdout=0.5, seed=0)
+    training = train(table, radius=50, holdout=0.5)
     assert table.notes == ("Classes with only one row: 'rare'.",)
     assert "ignores every numeric column" in training.doubts[0]
     assert training.comparison.robust[0] == training.comparison.robust[-1]

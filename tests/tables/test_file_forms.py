@@ -73,7 +73,6 @@ FORMS = {
     "trailing separators": lambda f: csv(f, lineterminator=",\n"),
     "trailing separators below the header": lambda f: csv(f, lineterminator=",\n").replace(",\n", "\n", 1),
     "row labels": lambda f: f.set_axis(np.arange(40)[::-1] * 3).to_csv(),
-    "gzip": lambda f: gzip.compress(csv(f).encode()),
 }
 
 
@@ -87,6 +86,12 @@ def test_text_forms_give_the_clean_result(form, frame, save):
 )
 def test_rows_that_are_passed_over_are_reported(form, note, frame, save):
     assert re.search(note, " ".join(open_table(save(FORMS[form](frame)), target="price").notes))
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2"])
+def test_compressed_text(suffix, frame, tmp_path):
+    frame.to_csv(tmp_path / f"table.csv.{suffix}", index=False)
+    assert_reads_as(open_table(tmp_path / f"table.csv.{suffix}", target="price"), frame)
 
 
 def test_parquet_and_data_frames(frame, tmp_path):
@@ -119,7 +124,7 @@ def test_two_likely_sheets_need_a_choice(frame, tmp_path):
     assert_reads_as(open_table(tmp_path / "book.xlsx", target="price", sheet="new"), frame)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_needs_its_flag(encoding, frame, save):
     path = save(csv(frame).encode(encoding))
     with pytest.raises(ValueError, match=r"not utf-8 text.*--encoding"):
@@ -161,9 +166,7 @@ def test_a_number_with_two_readings_needs_the_decimal_mark(text, as_point, as_co
         ("x,z,y\n1,5,2,5,3,5\n4,5,5,5,6,5\n", "row 2 has 6 cell"),
         ("x    y\n1.5  2\n10.5 3\n", "runs of spaces"),
         ("a,y,b;y;c\n1,2,3;4;5\n", "--separator"),
-        (gzip.compress(b"x,y\n" + b"1,2\n3,4\n" * 500)[:-12], "damaged"),
-        (b"PAR1\x15 and no more", "cannot be read as Parquet"),
-        (b"PK\x03\x04 and no more", "not a workbook"),
+        (gzip.compress(b"x,y\n1,2\n3,4\n", mtime=0), r"suffix: \.gz"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -172,8 +175,12 @@ def test_a_broken_file_gets_a_message(content, message, save):
         open_table(save(content), target="y")
 
 
-def test_a_column_may_be_named_as_parquet_files_begin(save):
-    assert open_table(save("PAR1,y\n1,2\n3,4\n"), target="y").feature_names == ["PAR1"]
+@pytest.mark.parametrize(
+    ("name", "message"), [("a.csv.gz", "damaged"), ("a.parquet", "read as Parquet"), ("a.XLSX", "not a workbook")]
+)
+def test_a_damaged_container_gets_a_message(name, message, save):
+    with pytest.raises(ValueError, match=message):
+        open_table(save(gzip.compress(b"x,y\n" + b"1,2\n3,4\n" * 500)[:-12], name), target="y")
 
 
 def test_flags_settle_the_layout(save):

@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from saddlecast._cli._table_options import table_options
-from saddlecast._outcome import ComputationError, Status
 
 
 def _radius(context: click.Context, option: click.Parameter, value: str) -> float | str:
@@ -37,13 +36,23 @@ def _radius(context: click.Context, option: click.Parameter, value: str) -> floa
     help="exact gives a certificate. sgd takes tables larger than memory.",
 )
 @click.option(
+    "--tol",
+    metavar="GAP",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=1e-6,
+    help="The relative duality gap that the exact solver must certify.",
+)
+@click.option(
+    "--epochs", metavar="N", type=click.IntRange(min=1), help="SGD's passes.  [default: from the table's size]"
+)
+@click.option(
     "--holdout",
     metavar="SHARE",
     type=click.FloatRange(0, 0.9),
     default=0.2,
     help="The share of rows on which to measure the error. 0 skips that.",
 )
-@click.option("--seed", metavar="N", type=click.IntRange(0, 2**32 - 1), default=0, help="Picks the held-out rows.")
+@click.option("--seed", metavar="N", type=click.IntRange(0, 2**32 - 1), default=0, help="Seeds every shuffle.")
 @click.option(
     "--out",
     metavar="DIR",
@@ -52,14 +61,16 @@ def _radius(context: click.Context, option: click.Parameter, value: str) -> floa
     help="Where to write model.json and report.html.",
 )
 @table_options
-def command(
-    table: str, radius: float | str, norm: str, solver: str, holdout: float, seed: int, out: Path, **options: Any
-) -> None:
+def command(table: str, epochs: int | None, out: Path, **options: Any) -> None:
     """Train a linear model that withstands attacks on its inputs.
 
     TABLE is CSV, TSV, gzip, Parquet or Excel, or - for standard input. --target names the column to predict. Numeric
     columns are scaled and may be attacked; text columns become categories, and may not.
     """
+    settings = {name: options.pop(name) for name in ("radius", "norm", "solver", "tol", "holdout", "seed")}
+    if epochs and settings["solver"] != "sgd":
+        raise click.UsageError("--epochs counts the passes of SGD, so it needs --solver sgd.")
+
     from saddlecast._tables.preparation import open_table
 
     prepared = open_table(table, **options)
@@ -72,11 +83,9 @@ def command(
     from saddlecast._tables.model_file import save_model
     from saddlecast._tables.training import train
 
-    training = train(prepared, radius=radius, norm=norm, solver=solver, holdout=holdout, seed=seed)
+    training = train(prepared, epochs=epochs or "auto", **settings)
     write_report(out / "report.html", training)
     save_model(out / "model.json", prepared, training.model)
     click.echo(f"{summary(training)}\n\nWrote {out / 'model.json'} and {out / 'report.html'}.")
     for doubt in training.doubts:
         click.echo(f"Warning: {doubt}", err=True)
-    if training.model.status_ in (Status.STALLED, Status.EXHAUSTED):
-        raise ComputationError("The model was saved, but it could not be certified.")

@@ -8,7 +8,7 @@ from saddlecast._outcome import Status
 from saddlecast._report import training_pictures as pictures
 from saddlecast._report.page import Picture, Section, Table, write_page
 from saddlecast._storage import PathLike
-from saddlecast._tables.comparison import Comparison
+from saddlecast._tables.comparison import Comparison, clearly_above
 from saddlecast._tables.encoding import Categories
 from saddlecast._tables.faults import listing, plural
 from saddlecast._tables.training import Training
@@ -55,7 +55,7 @@ def _description(training: Training) -> list[str]:
         lines.append(f"Classes: {listing(table.classes)}.")
     if table.categories:
         lines.append(f"Categories, which are neither scaled nor attacked: {listing(table.categories, 40)}.")
-    chosen = ", chosen automatically," if model.radius == "auto" else ""
+    chosen = ", chosen automatically," if training.automatic_radius else ""
     lines.append(f"The attack has radius {model.radius_:.4g}{chosen} in the {model.norm} norm: {_NORMS[model.norm]}.")
     return [*lines, table.radius_sentence]
 
@@ -64,12 +64,10 @@ def _certificate(training: Training) -> str:
     model = training.model
     if model.solver != "exact":
         return "Not certified: SGD gives no bound on its distance from the optimum. --solver exact does."
-    if model.status_.success:
-        gap = max(model.duality_gap_, np.finfo(float).eps)
-        return f"Certified: the training objective is within a relative {gap:.1e} of the best that a linear model has."
     if model.status_ == Status.UNBOUNDED:
         return "No optimum to certify: a class can be separated even under the attack."
-    return f"Not certified: the solver stopped at a relative duality gap of {model.duality_gap_:.1e}."
+    gap = max(model.duality_gap_, np.finfo(float).eps)
+    return f"Certified: the training objective is within a relative {gap:.1e} of the best that a linear model has."
 
 
 def _error(training: Training, value: float) -> str:
@@ -85,10 +83,12 @@ def _errors(training: Training, comparison: Comparison) -> Table:
         return name, _error(training, clean), _error(training, attacked)
 
     measure = "Error rate" if training.table.classes else "RMS error"
+    name = comparison.ordinary_name
+    ordinary = f"{name.capitalize()}, by the same SGD" if training.streamed else f"Cross-validated {name}"
     return Table(
         [
             row("Robust model", *comparison.robust[[0, comparison.own]]),
-            row(f"Cross-validated {comparison.ordinary_name}", *comparison.ordinary[[0, comparison.own]]),
+            row(ordinary, *comparison.ordinary[[0, comparison.own]]),
             row(f"Always {_guess(training)}", comparison.constant, comparison.constant),
         ],
         header=(f"{measure} on {comparison.held_out_rows:,} held-out rows", "clean", "attacked"),
@@ -129,23 +129,16 @@ def _shortfall(training: Training) -> str:
         if attacked >= comparison.constant:
             guess = _error(training, comparison.constant)
             return f"Under this attack it does no better than always predicting {_guess(training)} ({guess})."
-        if attacked > 1.02 * comparison.ordinary[comparison.own] + 2 * comparison.standard_error:
+        if clearly_above(attacked, comparison.ordinary[comparison.own], comparison.standard_error):
             return "On this table, the ordinary model withstands the attack better."
     return ""
 
 
 def _held_out_section(training: Training, comparison: Comparison) -> Section:
-    rows = training.table.row_count
-    if training.fitted_rows == rows:
-        method = (
-            f"Both models were fitted to {comparison.ordinary_rows:,} rows and tested on the other "
-            f"{comparison.held_out_rows:,}. The saved model was then fitted to all {rows:,}."
-        )
-    else:
-        method = (
-            f"The saved model was fitted to {training.fitted_rows:,} rows and tested on the other "
-            f"{comparison.held_out_rows:,}. The ordinary model was fitted to a random {comparison.ordinary_rows:,}."
-        )
+    rows, held = training.table.row_count, comparison.held_out_rows
+    method = f"Both models were fitted to {rows - held:,} rows and tested on the other {held:,}."
+    if not training.streamed:
+        method += f" The saved model was then fitted to all {rows:,}."
     blocks: list[str | Picture | Table] = [
         _errors(training, comparison),
         f"{method} Attacked errors are exact worst cases, not the result of a search.",
@@ -156,8 +149,8 @@ def _held_out_section(training: Training, comparison: Comparison) -> Section:
     ]
     if comparison.trade_off:
         caption = (
-            f"What another --radius would give: each point is a model fitted to {comparison.trade_off.training_rows:,} "
-            "rows at that radius, and attacked at it."
+            f"What another --radius would give: each point is an exact fit to {comparison.trade_off.training_rows:,} "
+            "rows at that radius, attacked at it."
         )
         blocks.append(Picture(pictures.trade_off(training.table, comparison, comparison.trade_off), caption))
     return Section("Error on held-out rows", blocks)
@@ -197,6 +190,8 @@ def _certificate_section(training: Training) -> Section:
             ("Lower bound on any linear model's", f"{model.objective_ * (1 - model.duality_gap_):.9g}"),
             ("Iterations", str(model.n_iter_)),
         ]
+    else:
+        rows.append(("Passes over the rows", str(model.epochs if training.streamed else model.n_iter_)))
     if not training.table.classes:
         size = np.linalg.norm(model.coef_[training.table.attackable], 2 if model.norm == "l2" else 1)
         rows.append(("Most that the attack can move any prediction", f"{model.radius_ * size:.4g}"))

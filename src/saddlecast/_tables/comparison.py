@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
@@ -12,22 +12,13 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import log_loss
 
 from saddlecast._checks import Array
+from saddlecast._tables.table import Examples
 from saddlecast.linear import attack, radius_path, robust_error
 
 # Tuning the ordinary model and tracing the trade-off take dozens of fits, so they use no more of the table than this.
 _SAMPLE_CELLS = 500_000
 _SAMPLE_ROWS = 2_000
 _FOLDS = 5
-
-
-class Examples(NamedTuple):
-    """Features and targets."""
-
-    features: Array
-    targets: Array
-
-    def take(self, rows: Any) -> "Examples":
-        return Examples(self.features[rows], self.targets[rows])
 
 
 @dataclass(frozen=True)
@@ -53,27 +44,37 @@ class Comparison:
     standard_error: float
     """Of the difference between the two models' errors at the model's own radius, from the choice of held-out rows."""
     ordinary_name: str
-    ordinary_rows: int
     constant: float
     """The error of always predicting the mean, or the commonest class."""
     certified: Array | None
     """For a classifier, the radius up to which each held-out row is classified rightly."""
     trade_off: TradeOff | None
+    exact_error: float | None
+    """If the model came from SGD and an exact fit clearly beats it under its own attack: that fit's error."""
 
 
-def compare(model: Any, training: Examples, held_out: Examples, rng: np.random.Generator) -> Comparison:
-    """Set a model that has not seen `held_out` against an ordinary one fitted to `training`, under the same attacks."""
+def compare(
+    model: Any, training: Examples, held_out: Examples, rng: np.random.Generator, ordinary: Any = None
+) -> Comparison:
+    """Set a model that has not seen `held_out` against an ordinary one, by default cross-validated on `training`."""
     classify, attacked = is_classifier(model), model.attacked_
     sample = training.take(_sample_rows(training, classify, rng))
     unit = model.radius_ or (0.1 * float(sample.features[:, attacked].std(axis=0).mean()) if attacked.any() else 0.1)
     radii = unit * (np.arange(81) / 20)
+    name = "logistic regression" if classify else "ridge regression" if ordinary is None else "least squares"
+    exact, trade_off, exact_error = clone(model).set_params(solver="exact"), None, None
     with warnings.catch_warnings():
         # These fits only draw the report. Those at weak penalties or small radii often have no minimiser.
         for category in (ConvergenceWarning, LinAlgWarning):
             warnings.simplefilter("ignore", category)
-        ordinary = _logistic(sample, rng) if classify else Ridge(_ridge_penalty(sample))
-        ordinary.fit(*training)
-        trade_off = _trade_off(model, sample, held_out, radii[[5, 10, 20, 30, 40, 60, 80]]) if attacked.any() else None
+        if ordinary is None:
+            ordinary = (_logistic(sample, rng) if classify else Ridge(_ridge_penalty(sample))).fit(*training)
+        # A pile from a large table may lack a rare class.
+        if not classify or np.isin(model.classes_, sample.targets).all():
+            if attacked.any():
+                trade_off = _trade_off(exact, sample, held_out, radii[[5, 10, 20, 30, 40, 60, 80]])
+            if model.solver == "sgd":
+                exact_error = _error_if_better(exact.fit(*sample), model, held_out)
     errors = [
         robust_error(each, *held_out, radius=radii, norm=model.norm, exempt=~attacked) for each in (model, ordinary)
     ]
@@ -88,12 +89,17 @@ def compare(model: Any, training: Examples, held_out: Examples, rng: np.random.G
         robust=_shown(errors[0], classify),
         ordinary=_shown(errors[1], classify),
         standard_error=_standard_error(model, ordinary, held_out),
-        ordinary_name="logistic regression" if classify else "ridge regression",
-        ordinary_rows=len(training.targets),
+        ordinary_name=name,
         certified=model.certified_radius(*held_out) if classify else None,
         constant=float(_shown(constant, classify)),
         trade_off=trade_off,
+        exact_error=exact_error,
     )
+
+
+def clearly_above(error: float, other: float, standard_error: float) -> bool:
+    """Whether one error exceeds another by enough to matter, and by more than chance."""
+    return error > 1.02 * other + 2 * standard_error
 
 
 def spread_evenly(targets: Array, classify: bool, rng: np.random.Generator) -> Array:
@@ -149,8 +155,13 @@ def _standard_error(model: Any, ordinary: Any, held_out: Examples) -> float:
     return float(np.std(parts[0] - parts[1], ddof=1) / np.sqrt(len(held_out.targets)))
 
 
+def _error_if_better(rival: Any, model: Any, held_out: Examples) -> float | None:
+    theirs, ours = (float(_shown(robust_error(each, *held_out), is_classifier(model))) for each in (rival, model))
+    return theirs if clearly_above(ours, theirs, _standard_error(model, rival, held_out)) else None
+
+
 def _trade_off(model: Any, sample: Examples, held_out: Examples, radii: Array) -> TradeOff:
-    path = radius_path(clone(model).set_params(solver="exact"), *sample, radii=radii, validation=held_out)
+    path = radius_path(model, *sample, radii=radii, validation=held_out)
     clean, attacked = (_shown(errors, is_classifier(model)) for errors in (path.clean_error, path.robust_error))
     return TradeOff(path.radii, clean, attacked, len(sample.targets))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from saddlecast._checks import choice
@@ -99,6 +100,7 @@ def open_table(
         columns=tuple(columns),
         target=outcome,
         target_deviation=tallies[target].deviation if isinstance(outcome, Numbers) else None,
+        variances=np.array([tallies[c.name].variance / c.scale**2 for c in columns if isinstance(c, Numbers)]),
         task_reason=reason,
         scaled=scale,
         fills_missing=missing == "mean",

@@ -14,39 +14,41 @@ from pathlib import Path
 
 import numpy as np
 
-from saddlecast._checks import Array
-from saddlecast._tables.table import Table
+from saddlecast._tables.table import Examples, Table
 
-PILE_BYTES = 2**26
+_PILE_BYTES = 2**25
 
 
 class Piles:
-    """A table's rows, dealt at random into files in a folder."""
+    """A table's rows, dealt at random into files in a folder. The share `holdout` is set aside, up to one pile."""
 
-    def __init__(self, table: Table, folder: Path, rng: np.random.Generator) -> None:
-        self._width = len(table.feature_names)
-        self._paths = [folder / str(i) for i in range(math.ceil(table.nbytes / PILE_BYTES))]
+    def __init__(self, table: Table, folder: Path, holdout: float, rng: np.random.Generator) -> None:
+        self._width, self._folder, self._rng = len(table.feature_names), folder, rng
+        self._count = count = math.ceil(table.nbytes / _PILE_BYTES)
         for features, targets, _ in table.chunks():
-            piles = rng.integers(len(self._paths), size=len(targets))
-            order = np.argsort(piles, kind="stable")
-            ends = np.cumsum(np.bincount(piles, minlength=len(self._paths)))
-            for path, rows in zip(self._paths, np.split(order, ends[:-1]), strict=True):
-                for suffix, values in ((".features", features), (".targets", targets)):
-                    with path.with_suffix(suffix).open("ab") as file:
-                        file.write(values[rows].data)
+            piles = rng.integers(count, size=len(targets))
+            piles[rng.random(len(targets)) < min(holdout, 1 / count)] = count
+            ends = np.cumsum(np.bincount(piles, minlength=count + 1))
+            for pile, rows in enumerate(np.split(np.argsort(piles), ends[:-1])):
+                with (folder / str(pile)).open("ab") as file:
+                    file.write(np.column_stack([features[rows], targets[rows]]).data)
 
-    def __len__(self) -> int:
-        return len(self._paths)
+    def held_out(self) -> Examples:
+        """The rows that no pass includes."""
+        return self._load(self._count)
 
-    def load(self, index: int) -> tuple[Array, Array]:
-        """One pile's features and targets, in the order that they had in the table."""
-        path = self._paths[index]
-        features, targets = (np.fromfile(path.with_suffix(suffix)) for suffix in (".features", ".targets"))
-        return features.reshape(-1, self._width), targets
+    def __iter__(self) -> Iterator[Examples]:
+        """One pass over the other rows, in a new order each time."""
+        piles = map(self._load, self._rng.permutation(self._count))
+        return (pile for pile in piles if len(pile.targets))
+
+    def _load(self, pile: int) -> Examples:
+        rows = np.fromfile(self._folder / str(pile)).reshape(-1, self._width + 1)
+        return Examples(rows[:, :-1], rows[:, -1]).take(self._rng.permutation(len(rows)))
 
 
 @contextmanager
-def dealt(table: Table, rng: np.random.Generator) -> Iterator[Piles]:
+def dealt(table: Table, holdout: float, rng: np.random.Generator) -> Iterator[Piles]:
     """The table in piles, which are removed afterwards."""
     with tempfile.TemporaryDirectory(prefix="saddlecast-") as folder:
         needed, free = table.nbytes + 8 * table.row_count, shutil.disk_usage(folder).free
@@ -55,4 +57,4 @@ def dealt(table: Table, rng: np.random.Generator) -> Iterator[Piles]:
                 f"Shuffling {table.name} needs {needed / 1e9:,.1f} GB in {Path(folder).parent}, "
                 f"and {free / 1e9:,.1f} GB is free. Set TMPDIR to a folder with more room."
             )
-        yield Piles(table, Path(folder), rng)
+        yield Piles(table, Path(folder), holdout, rng)

@@ -32,6 +32,11 @@ class Tally:
         return math.sqrt(self._squares / self.numbers)
 
     @property
+    def variance(self) -> float:
+        """The variance of the column once its mean stands in for every missing value."""
+        return self._squares / self.rows
+
+    @property
     def overflowed(self) -> bool:
         """Whether there were too many distinct cells to count them all."""
         return len(self.values) + len(self.words) > MAX_LEVELS

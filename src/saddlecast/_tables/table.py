@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,16 @@ class Chunk(NamedTuple):
     rows: Rows
 
 
+class Examples(NamedTuple):
+    """Features and targets, apart from their place in the file."""
+
+    features: Array
+    targets: Array
+
+    def take(self, rows: Any) -> "Examples":
+        return Examples(self.features[rows], self.targets[rows])
+
+
 @dataclass(frozen=True, kw_only=True)
 class Table:
     """What `open_table` found. It holds the encoding, and reads the rows only when asked."""
@@ -31,6 +41,8 @@ class Table:
     columns: tuple[Role, ...]
     target: Role
     target_deviation: float | None
+    variances: Array = field(repr=False)
+    """Of the features that come from numeric columns."""
     task_reason: str
     scaled: bool
     fills_missing: bool

@@ -1,4 +1,4 @@
-"""Trains a robust model on a table, and measures it on rows that it has not seen."""
+"""Trains a robust model on a table, whole or as a stream, and measures it on rows that it has not seen."""
 
 import warnings
 from dataclasses import dataclass
@@ -9,12 +9,17 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from saddlecast._checks import require_memory
-from saddlecast._tables.comparison import Comparison, Examples, compare, spread_evenly
+from saddlecast._outcome import ComputationError, Status
+from saddlecast._progress import progress_bar
+from saddlecast._tables.comparison import Comparison, compare, spread_evenly
 from saddlecast._tables.encoding import class_values
-from saddlecast._tables.table import Table
+from saddlecast._tables.shuffle import dealt
+from saddlecast._tables.table import Examples, Table
 from saddlecast.linear import AdversarialClassifier, AdversarialRegressor
+from saddlecast.linear._inputs import chance_radius
 
-_FEWEST_HELD_OUT = 5
+_FEWEST_ROWS = 5
+_STREAMED_EPOCHS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,24 +28,39 @@ class Training:
 
     table: Table
     model: Any
-    fitted_rows: int
-    """How many rows the stored model learnt from. If that is all of them, `comparison` is of a twin that saw fewer."""
+    automatic_radius: bool
     comparison: Comparison | None
+    """Of the model itself if it was streamed, and otherwise of a twin that was not shown the held-out rows."""
+    streamed: bool
     doubts: list[str]
     """Reasons to think twice about the model, as sentences."""
 
 
-def train(table: Table, *, radius: float | str, norm: str, solver: str, holdout: float, seed: int) -> Training:
-    """Fit the table, and compare with an ordinary model on the share `holdout` of its rows."""
+def train(
+    table: Table, *, radius: float | str, solver: str = "exact", holdout: float = 0.2, seed: int = 0, **settings: Any
+) -> Training:
+    """Fit the table, and compare with an ordinary model on the share `holdout` of its rows.
+
+    The `settings` go to the estimator. A fit that diverges, or falls short of its certificate, is a `ComputationError`.
+    """
     kind = AdversarialClassifier if table.classes else AdversarialRegressor
     exempt = np.flatnonzero(~table.attackable).tolist() or None
-    model = kind(radius, norm=norm, solver=solver, exempt=exempt, random_state=seed)
-    rng = np.random.default_rng(seed)
+    model = kind(radius, solver=solver, exempt=exempt, random_state=seed, **settings)
+    streamed = solver == "sgd" and table.large
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The stored model's status is reported in full.
-        fitted_rows, comparison = table.row_count, _fit_whole(table, model, holdout, rng)
-    doubts = _doubts(table, model, holdout > 0 and comparison is None)
-    return Training(table=table, model=model, fitted_rows=fitted_rows, comparison=comparison, doubts=doubts)
+        comparison = (_fit_stream if streamed else _fit_whole)(table, model, holdout, np.random.default_rng(seed))
+    doubts = _doubts(table, model, comparison)
+    if holdout and comparison is None:
+        doubts.append("There are too few rows to hold some out, so the model's error has not been measured.")
+    return Training(
+        table=table,
+        model=model,
+        automatic_radius=radius == "auto",
+        comparison=comparison,
+        streamed=streamed,
+        doubts=doubts,
+    )
 
 
 def _fit_whole(table: Table, model: Any, holdout: float, rng: np.random.Generator) -> Comparison | None:
@@ -48,16 +68,47 @@ def _fit_whole(table: Table, model: Any, holdout: float, rng: np.random.Generato
     require_memory(f"Fitting {table.name} in memory", 3 * table.nbytes, mend)
     examples = Examples(*table.read()[:2])
     labels = class_values(table.classes)[examples.targets.astype(int)] if table.classes else examples.targets
-    model.fit(examples.features, labels)
+    _refuse_failure(model.fit(examples.features, labels))
     held = spread_evenly(examples.targets, bool(table.classes), rng) >= 1 - holdout
-    if held.sum() < _FEWEST_HELD_OUT or (~held).sum() < _FEWEST_HELD_OUT:
+    if min(held.sum(), (~held).sum()) < _FEWEST_ROWS:
         return None
     training, held_out = examples.take(~held), examples.take(held)
     del examples
     return compare(clone(model).set_params(radius=model.radius_).fit(*training), training, held_out, rng)
 
 
-def _doubts(table: Table, model: Any, too_few_rows: bool) -> list[str]:
+def _fit_stream(table: Table, model: Any, holdout: float, rng: np.random.Generator) -> Comparison | None:
+    """The ordinary model cannot be cross-validated on so many rows, so it is the same SGD at radius 0."""
+    if model.radius == "auto":
+        model.set_params(radius=chance_radius(table.variances, table.row_count, model.norm))
+    if model.epochs == "auto":
+        model.set_params(epochs=_STREAMED_EPOCHS)
+    classes = {"classes": np.arange(len(table.classes))} if table.classes else {}
+    with dealt(table, holdout, rng) as piles:
+        held_out = piles.held_out()
+        model.set_params(stream_rows=table.row_count - len(held_out.targets))
+        ordinary = clone(model).set_params(radius=0.0) if len(held_out.targets) >= _FEWEST_ROWS else None
+        with progress_bar(model.epochs * model.stream_rows, "Training", unit=" rows") as bar:
+            for _ in range(model.epochs):
+                for pile in piles:
+                    _refuse_failure(model.partial_fit(*pile, **classes))
+                    if ordinary is not None:
+                        _refuse_failure(ordinary.partial_fit(*pile, **classes))
+                    bar.update(len(pile.targets))
+    return None if ordinary is None else compare(model, pile, held_out, rng, ordinary)
+
+
+def _refuse_failure(model: Any) -> None:
+    if model.status_ == Status.DIVERGED:
+        raise ComputationError("SGD diverged, so no model was saved. Look for extreme values, or pass --solver exact.")
+    if model.solver == "exact" and model.status_ in (Status.STALLED, Status.EXHAUSTED):
+        raise ComputationError(
+            f"The fit stopped at a relative duality gap of {model.duality_gap_:.1e}, so no model was saved. "
+            "Accept that gap with a larger --tol, or try a larger --radius."
+        )
+
+
+def _doubts(table: Table, model: Any, comparison: Comparison | None) -> list[str]:
     doubts = [] if model.status_.success else [model.message_]
     if not table.attackable.any():
         doubts.append("The table has no numeric column, so there is nothing to attack and the radius has no effect.")
@@ -66,6 +117,9 @@ def _doubts(table: Table, model: Any, too_few_rows: bool) -> list[str]:
             f"At radius {model.radius_:.4g} the best model ignores every numeric column, since the attack outweighs "
             "what they tell about the target. Try a smaller --radius."
         )
-    if too_few_rows:
-        doubts.append("There are too few rows to hold some out, so the model's error has not been measured.")
+    if comparison and comparison.exact_error is not None:
+        doubts.append(
+            f"SGD has not converged: its held-out error under attack is {comparison.robust[comparison.own]:.4g}, and "
+            f"an exact fit reaches {comparison.exact_error:.4g}. Pass a larger --epochs, or --solver exact."
+        )
     return doubts

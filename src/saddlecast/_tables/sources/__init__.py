@@ -1,6 +1,5 @@
 """The kinds of file that hold a table, one module each, behind one interface."""
 
-import os
 import shutil
 import sys
 import tempfile
@@ -9,6 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import IO
 
+import click
 import pandas as pd
 
 from saddlecast._storage import PathLike
@@ -20,7 +20,7 @@ from saddlecast._tables.sources.workbook import WorkbookSource
 
 
 def open_source(data: PathLike | pd.DataFrame, layout: Layout, expected: Collection[str], name: str | None) -> Source:
-    """A DataFrame, a file, or `-` for standard input. The `expected` column names help to find the header."""
+    """A DataFrame, a file, or `-` for text on standard input. The `expected` column names help to find the header."""
     if isinstance(data, pd.DataFrame):
         return FrameSource(data, name or "the table", layout)
     path, folded = Path(data), {fold(column) for column in expected}
@@ -30,21 +30,15 @@ def open_source(data: PathLike | pd.DataFrame, layout: Layout, expected: Collect
         raise ValueError(f"{path} is a folder. Name one table file.")
     if not path.exists():
         raise ValueError(f"There is no file {path}.")
-    if path.is_file():
-        return _open_file(path, name or os.fsencode(path.name).decode(errors="replace"), layout, folded)
-    with path.open("rb") as pipe:
-        return _open_stream(pipe, name or str(path), layout, folded)
-
-
-def _open_file(path: Path, name: str, layout: Layout, expected: Collection[str]) -> Source:
-    # Standard input has no suffix to go by, so each format is known by its signature.
-    with path.open("rb") as file:
-        signature = file.read(5)
-    if signature == b"PAR1\x15":  # The first four alone could be the name of a column.
+    name = name or click.format_filename(path, shorten=True)
+    if not path.is_file():
+        with path.open("rb") as pipe:
+            return _open_stream(pipe, name, layout, folded)
+    if path.suffix.lower() in (".parquet", ".parq", ".pq"):
         return ParquetSource(path, name, layout)
-    if signature.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return WorkbookSource(path, name, layout, expected)
-    return TextSource(path, name, layout, expected, "gzip" if signature.startswith(b"\x1f\x8b") else None)
+    if path.suffix.lower() in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+        return WorkbookSource(path, name, layout, folded)
+    return TextSource(path, name, layout, folded)
 
 
 def _open_stream(stream: IO[bytes], name: str, layout: Layout, expected: Collection[str]) -> Source:
@@ -54,7 +48,7 @@ def _open_stream(stream: IO[bytes], name: str, layout: Layout, expected: Collect
         copy = Path(folder.name) / "table"
         with copy.open("wb") as file:
             shutil.copyfileobj(stream, file)
-        source = _open_file(copy, name, layout, expected)
+        source = TextSource(copy, name, layout, expected)
     except BaseException:
         folder.cleanup()
         raise

@@ -1,6 +1,5 @@
 """Parquet files, read a few pages at a time however large their row groups are. Rows count from the first record."""
 
-import os
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
@@ -79,8 +78,8 @@ class ParquetSource:
     @contextmanager
     def _opened(self) -> Iterator[pyarrow.parquet.ParquetFile]:
         try:
-            with pa.OSFile(os.fsencode(self._path)) as stream:
-                yield pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+            with pyarrow.parquet.ParquetFile(self._path, buffer_size=2**16, pre_buffer=False) as file:
+                yield file
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"{self.name} cannot be read as Parquet: {str(error).strip()}") from None
 

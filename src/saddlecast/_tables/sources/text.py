@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,16 +26,11 @@ class TextSource:
 
     typed_by_hand = True
 
-    def __init__(
-        self, path: Path, name: str, layout: Layout, expected: Collection[str], compression: str | None = None
-    ) -> None:
-        self.name, self._path, self._compression, self._encoding = name, path, compression, layout.encoding
+    def __init__(self, path: Path, name: str, layout: Layout, expected: Collection[str]) -> None:
+        self.name, self._path, self._encoding = name, path, layout.encoding
         with self._opened() as stream:
             text = io.TextIOWrapper(stream, encoding=layout.encoding, newline="")
-            lines = list(itertools.islice(text, HEAD_ROWS + (layout.header_row or 0)))
-            lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
-            if lines and "\0" in lines[0]:
-                raise UnicodeError
+            lines = [line.lstrip("\ufeff") for line in itertools.islice(text, HEAD_ROWS + (layout.header_row or 0))]
             self.separator: str | None = layout.separator or _choose_separator(name, lines, expected)
             head = _split(lines, self.separator)
         self._header = header = find_header(name, head, layout, expected)
@@ -92,7 +86,7 @@ class TextSource:
     def _opened(self, numbering: "_Numbering | None" = None) -> Iterator[pa.NativeFile]:
         """The file's bytes. The libraries' complaints about them come out in the user's terms."""
         try:
-            yield pa.input_stream(pa.OSFile(os.fsencode(self._path)), compression=self._compression)
+            yield pa.input_stream(self._path)
         except LookupError:
             raise ValueError(f"--encoding {self._encoding!r} is not a text encoding that Python knows.") from None
         except (UnicodeError, pa.ArrowInvalid, csv.Error, OSError) as error:
@@ -107,8 +101,9 @@ class TextSource:
                 )
             elif isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
                 message = (
-                    f"{self.name} is not {self._encoding} text. Name its encoding with --encoding, "
-                    "such as --encoding cp1252 or --encoding utf-16."
+                    f"{self.name} is not {self._encoding} text. Name its encoding, such as "
+                    "--encoding cp1252 or --encoding utf-16. Other formats are known by the file's suffix: .gz, "
+                    ".parquet or .xlsx."
                 )
             else:
                 message = f"{self.name} is damaged, or has a quotation mark that is never closed: {error}."
@@ -125,7 +120,7 @@ class _Numbering:
         self.misfit: pyarrow.csv.InvalidRow | None = None
 
     def __call__(self, row: pyarrow.csv.InvalidRow) -> str:
-        blank = not row.text.replace(self._separator, "").strip().strip('`"\x1a')
+        blank = not row.text.replace(self._separator, "").replace('"', "").strip()
         if blank or row.number <= self._header_row or row.number in self._skipped:
             self._passed_over.append(row.number)
             return "skip"

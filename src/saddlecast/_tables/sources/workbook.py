@@ -25,9 +25,7 @@ class WorkbookSource:
             sheet = _choose_sheet(name, book, layout.sheet, expected)
             grid = sheet.to_python(skip_empty_area=False)
         except calamine.CalamineError as error:
-            raise ValueError(
-                f"{name} is damaged, or is not a workbook: {error}. If it is a zip archive, unpack it first."
-            ) from None
+            raise ValueError(f"{name} is damaged, or is not a workbook: {error}.") from None
         header = find_header(name, _as_text(grid[: HEAD_ROWS + (layout.header_row or 0)]), layout, expected)
         self.names, self.notes = header.names, header.notes
         if len(book.sheet_names) > 1 and layout.sheet is None:
