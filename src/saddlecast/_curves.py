@@ -125,11 +125,19 @@ class Curves:
 
     def _columns(self, quantities: tuple[str, ...]) -> dict[str, NDArray[Any]]:
         shape = self.risk.shape
-        columns = {"run": np.arange(shape[0])[:, None] if len(shape) == 2 else None, "time": self.time, "step": self.step}
+        columns = {
+            "run": np.arange(shape[0])[:, None] if len(shape) == 2 else None,
+            "time": self.time,
+            "step": self.step,
+        }
         columns |= {name: getattr(self, name) for name in quantities}
         if self.validation is not None:
             columns |= {f"validation_{name}": getattr(self.validation, name) for name in _ON_HELD_OUT_ROWS}
         for name, values in self.statistics.items():
-            each_class = {f"{name}_{i}": values[..., i] for i in range(values.shape[-1])} if values.ndim > len(shape) else {}
+            each_class = (
+                {f"{name}_{i}": values[..., i] for i in range(values.shape[-1])} if values.ndim > len(shape) else {}
+            )
             columns |= each_class or {name: values}
-        return {name: np.broadcast_to(values, shape).flatten() for name, values in columns.items() if values is not None}
+        return {
+            name: np.broadcast_to(values, shape).flatten() for name, values in columns.items() if values is not None
+        }

@@ -117,7 +117,9 @@ def _is_kernel(value: object) -> bool:
 @functools.cache
 def _kernel_sources(folder: Path) -> bytes:
     sources = [path.read_bytes() for path in [Path(__file__), *sorted(folder.glob("*.py"))]]
-    return hashlib.sha256(b"".join(source for source in sources if b"_jit import" in source or b"numba" in source)).digest()
+    return hashlib.sha256(
+        b"".join(source for source in sources if b"_jit import" in source or b"numba" in source)
+    ).digest()
 
 
 _CALLBACKS: list[Any] = []  # An address is good only while its callback lives.

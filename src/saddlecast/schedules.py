@@ -202,7 +202,9 @@ _KINDS: dict[str, type[Schedule]] = {
 def _to_json(value: Any) -> Any:
     for name, kind in _KINDS.items():
         if type(value) is kind:
-            return {"kind": name} | {field.name: _to_json(getattr(value, field.name)) for field in dataclasses.fields(kind)}
+            return {"kind": name} | {
+                field.name: _to_json(getattr(value, field.name)) for field in dataclasses.fields(kind)
+            }
     if callable(value):
         raise TypeError(f"{value!r} is code, and a schedule file holds none. Sample it into a Piecewise schedule.")
     return value

@@ -20,7 +20,9 @@ def test_curves(case):
         sc.Gaussian(one["covariance"], mean=one["mean"], weight=one["weight"], label=one["label"])
         for one in case["classes"]
     ]
-    problem = sc.Problem(classes, **{key: case[key] for key in ("radius", "loss", "teacher", "noise_std", "ridge", "start")})
+    problem = sc.Problem(
+        classes, **{key: case[key] for key in ("radius", "loss", "teacher", "noise_std", "ridge", "start")}
+    )
     curves = sc.forecast(problem, learning_rate=case["learning_rate"], times=case["times"])
     for name, expected in case["expected"].items():
         np.testing.assert_allclose(getattr(curves, name), expected, rtol=1e-6)

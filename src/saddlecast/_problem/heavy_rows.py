@@ -24,7 +24,9 @@ class HeavyRows:
     def of(cls, features: Array, rows: NDArray[np.int64] | None, column_names: Sequence[str]) -> "HeavyRows":
         squared_norms = np.einsum("kj,kj->k", features, features)
         top = np.argsort(-squared_norms, kind="stable")[:_KEPT]
-        return cls(squared_norms[top], top if rows is None else rows[top], np.abs(features[top]).argmax(1), column_names)
+        return cls(
+            squared_norms[top], top if rows is None else rows[top], np.abs(features[top]).argmax(1), column_names
+        )
 
     def merged(self, other: "HeavyRows") -> "HeavyRows":
         squared_norms = np.append(self.squared_norms, other.squared_norms)

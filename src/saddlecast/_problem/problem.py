@@ -84,7 +84,18 @@ class Problem:
 
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some arguments changed. One that changes only the radius or ridge shares all work on the data."""
-        names = ("data", "radius", "loss", "teacher", "link", "noise_std", "ridge", "start", "fit_intercept", "validation")
+        names = (
+            "data",
+            "radius",
+            "loss",
+            "teacher",
+            "link",
+            "noise_std",
+            "ridge",
+            "start",
+            "fit_intercept",
+            "validation",
+        )
         for name in changes:
             choice("argument", name, names)
         if changes.keys() <= {"radius", "ridge", "noise_std"}:

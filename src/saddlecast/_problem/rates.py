@@ -71,7 +71,9 @@ def checked_rates(learning_rate: LearningRate, times: Array, dimension: float) -
         try:
             found = unit * _rates_of(learning_rate, own)
         except (ArithmeticError, TypeError, ValueError) as error:
-            raise ValueError(f"learning_rate must give a number at every time from 0 on, but failed: {error}") from error
+            raise ValueError(
+                f"learning_rate must give a number at every time from 0 on, but failed: {error}"
+            ) from error
         if not (valid := np.isfinite(found) & (found >= -1e-15)).all():
             bad = valid.argmin()
             raise ValueError(f"learning_rate must be finite and at least 0, but is {found[bad]:g} at t = {t[bad]:g}.")

@@ -39,7 +39,11 @@ class Idealised(NamedTuple):
         if 0 <= self.model.forces(state, self.scratch) < self.least_objective or norm < self.least_norm:
             return 0.0, 0.0, Ending.CONVERGED.value
         rate = ideal_rate(self.model.setting, self.rule, state, self.scratch)
-        return rate, rate * self.model.setting.ridge, Ending.NO_IDEAL_RATE.value if math.isnan(rate) else Ending.NONE.value
+        return (
+            rate,
+            rate * self.model.setting.ridge,
+            Ending.NO_IDEAL_RATE.value if math.isnan(rate) else Ending.NONE.value,
+        )
 
 
 class Twin(NamedTuple):

@@ -49,10 +49,14 @@ class Simulation:
         # The distance to the optimum can wait until it is asked for, if there is room to keep every iterate.
         keep = goal is None and runs * run.times.size * frame.size <= _MOST_KEPT_FLOATS
         best = None if keep or not (found := minimiser(problem)).status.success else found.vector
-        self._meter = Meter(problem, frame, self._model, run.rates.rule, optimum=best, keep_means=keep, statistics=run.statistics)
+        self._meter = Meter(
+            problem, frame, self._model, run.rates.rule, optimum=best, keep_means=keep, statistics=run.statistics
+        )
         self._costly = bool(self._model.setting.how.integral_address) or problem.loss.name == "custom"
         rows = len(frame.features) if isinstance(frame, RowFrame) else 1 if frame.diagonal else frame.size
-        self._batch = 4 if self._costly and rows == 1 else max(_BATCH_FLOATS // (frame.size + rows * (1 + frame.size // 64)), 1)
+        self._batch = (
+            4 if self._costly and rows == 1 else max(_BATCH_FLOATS // (frame.size + rows * (1 + frame.size // 64)), 1)
+        )
 
     def __call__(self, seed: np.random.SeedSequence, report: Callable[[int], object] = int) -> Walked:
         x, walker, stops = aligned(self._frame.start), self._walker(), self.stops
@@ -66,7 +70,9 @@ class Simulation:
                 if self.interrupted.is_set():
                     raise KeyboardInterrupt
                 began, before = time.perf_counter(), step
-                step, new, ending = walk_past(walker, generator, x, table, d, step, step + budget, wanted[written:], iterates[written:])
+                step, new, ending = walk_past(
+                    walker, generator, x, table, d, step, step + budget, wanted[written:], iterates[written:]
+                )
                 written, budget = written + new, paced(budget, time.perf_counter() - began)
                 ending = ending if np.isfinite(x).all() else Ending.DIVERGED
                 report(step - before)
@@ -104,4 +110,6 @@ class Simulation:
         if self._method == "ridge-twin":
             assert isinstance(frame, GaussianFrame)
             pilot, radius = Twin(frame.covariances[0], frame.teacher, problem.noise_std, radius, problem.ridge), 0.0
-        return Descent(self._source, pilot, problem.loss._compiled(), radius, False, frame.size - frame.intercept, batch_size, unit)
+        return Descent(
+            self._source, pilot, problem.loss._compiled(), radius, False, frame.size - frame.intercept, batch_size, unit
+        )

@@ -90,7 +90,9 @@ def check_simulation(run: Run, method: str, runs: int) -> None:
     if (steps := run.times[-1] * problem.dimension) > 1e15:
         raise ValueError(f"A run of {steps:.3g} steps would never end. Use a shorter horizon, or forecast.")
     if method == "sde" and on_rows:
-        raise ValueError("The SDE needs Gaussian data, and this is Samples. Use method='sgd', or fit_gaussian(problem).")
+        raise ValueError(
+            "The SDE needs Gaussian data, and this is Samples. Use method='sgd', or fit_gaussian(problem)."
+        )
     if run.rates.rule == Rule.LINE_SEARCH and on_rows and problem.loss._piecewise_linear:
         raise ValueError(
             f"'line-search' needs curvature, and the {problem.loss.name} loss has none at an exact iterate on Samples. "
@@ -107,7 +109,9 @@ def curves_of_runs(run: Run, method: str, walked: Sequence[Walked]) -> Curves:
     if diverged.any():
         first = run.times[np.isinf(readings["risk"]).any(axis=0).argmax()]
         status = Status.DIVERGED
-        message = f"{diverged.sum()} of {len(walked)} run(s) diverged, the first by t = {first:.4g}. Lower the learning rate."
+        message = (
+            f"{diverged.sum()} of {len(walked)} run(s) diverged, the first by t = {first:.4g}. Lower the learning rate."
+        )
     elif "twin" not in method and (slow := slow_divergence(run, readings["adversarial_risk"].mean(axis=0))):
         (status, message), diverged = slow, ~diverged
     elif stalled := np.count_nonzero(endings == Ending.NO_IDEAL_RATE):
@@ -120,5 +124,12 @@ def curves_of_runs(run: Run, method: str, walked: Sequence[Walked]) -> Curves:
         status, message = Status.CONVERGED, "Every run converged. Later times hold the last values."
     distances = functools.partial(stored_distances, run.problem, readings)
     return curves_from(
-        run.problem, run.times, run.rates, readings, status=status, message=message, diverged=diverged, find_distances=distances
+        run.problem,
+        run.times,
+        run.rates,
+        readings,
+        status=status,
+        message=message,
+        diverged=diverged,
+        find_distances=distances,
     )

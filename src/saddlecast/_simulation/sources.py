@@ -112,10 +112,14 @@ def source_of(problem: Problem, frame: Frame) -> DiagonalSource | MatrixSource |
         return RandomRows(frame.features, frame.targets)
     assert isinstance(frame, GaussianFrame)
     link = problem._supervision().link_address
-    mixture = Mixture(np.cumsum(frame.weights), frame.labels, frame.class_means, aligned(frame.teacher), problem.noise_std, link)
+    mixture = Mixture(
+        np.cumsum(frame.weights), frame.labels, frame.class_means, aligned(frame.teacher), problem.noise_std, link
+    )
     if frame.diagonal:
         if not 1e-60 < (largest := frame.second_moments.max()) < 1e60:
-            raise ValueError(f"Samples with a variance of {largest:g} do not fit in single precision. Scale the problem.")
+            raise ValueError(
+                f"Samples with a variance of {largest:g} do not fit in single precision. Scale the problem."
+            )
         spreads, centres = (aligned(one.astype(np.float32)) for one in (np.sqrt(frame.covariances), frame.class_means))
         return DiagonalSource(mixture, spreads, centres)
     return MatrixSource(mixture, problem._reduced("roots", lambda: _triangular_roots(frame.covariances)))

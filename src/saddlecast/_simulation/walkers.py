@@ -111,7 +111,16 @@ def walk_past(
 
 
 @inlined
-def _move(x: Array, row: NDArray[np.floating], length: float, push: float, pull: float, norm: float, attacked: int, boxed: bool) -> float:
+def _move(
+    x: Array,
+    row: NDArray[np.floating],
+    length: float,
+    push: float,
+    pull: float,
+    norm: float,
+    attacked: int,
+    boxed: bool,
+) -> float:
     """X ← X − length·row − push·∂‖X‖ − pull·X, in one pass that also finds the new norm."""
     total = 0.0
     for j in range(attacked, x.size):

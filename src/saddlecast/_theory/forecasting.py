@@ -16,13 +16,14 @@ from saddlecast._problem.statistic import Statistic
 from saddlecast._progress import progress_bar
 
 from .frames import Frame, RowFrame, frame_of
+from .frames.frame import Readings, States
 from .integral_equations import solve_integral_equations
 from .meter import Meter, curves_from, stored_distances
 from .optima import minimiser, optimum
 from .resolutions import resolutions
 from .run import Run
 from .solver import Solution, solve
-from .trust import doubts, slow_divergence
+from .trust import doubts_about_run, slow_divergence
 
 METHODS = ("ode", "volterra", "ridge-twin")
 
@@ -67,16 +68,24 @@ def forecast(
     run = Run.checked(problem, learning_rate, batch_size, times, steps, epochs, statistics)
     with progress_bar(float(run.times[-1]), "forecast", unit="t", show=progress) as bar:
         curves, reasons = quiet_forecast(run, method, bar.update)
+    return warn_of(curves, reasons)
+
+
+def warn_of(curves: Curves, reasons: list[str]) -> Curves:
     for reason in reasons + [curves.message] * (not curves.success):
         warn(reason)
     return curves
 
 
-def quiet_forecast(run: Run, method: str = "ode", report: Callable[[float], object] | None = None) -> tuple[Curves, list[str]]:
+def quiet_forecast(
+    run: Run, method: str = "ode", report: Callable[[float], object] | None = None
+) -> tuple[Curves, list[str]]:
     """The curves, and the reasons to doubt them."""
     if not run.problem._classes:
-        require_memory(f"A forecast at {run.times.size:,} times", 24 * run.times.size * run.problem.dimension, "Ask for fewer.")
-    return finish(run, _solution(run, method, run.goal(), report), method)
+        require_memory(
+            f"A forecast at {run.times.size:,} times", 24 * run.times.size * run.problem.dimension, "Ask for fewer."
+        )
+    return finish(run, solution_of(run, method, run.goal(), report), method)
 
 
 def finish(run: Run, solution: Solution, method: str) -> tuple[Curves, list[str]]:
@@ -102,21 +111,39 @@ def finish(run: Run, solution: Solution, method: str) -> tuple[Curves, list[str]
     if status == Status.CONVERGED and run.rates.rule == Rule.LINE_SEARCH and _jammed(problem, curves):
         message = "Line search jammed at a kink of the objective, short of the optimum. Use 'polyak', or a plan."
         curves = dataclasses.replace(curves, status=Status.STALLED, message=message)
-    return curves, doubts(run, readings)
+    return curves, doubts_about_run(run, readings)
 
 
-def _solution(run: Run, method: str, best: Array | None, report: Callable[[float], object] | None = None) -> Solution:
-    """Solve on ever finer frames, until two agree or the frame is exact. `best` is the optimum, if it is needed."""
+def solution_of(
+    run: Run,
+    method: str,
+    best: Array | None,
+    report: Callable[[float], object] | None = None,
+    more: Callable[[Frame, Array | None, States, Readings], Readings] | None = None,
+) -> Solution:
+    """Solve on ever finer frames, until two agree or the frame is exact.
+
+    `best` is the optimum, if it is needed. `more` adds its own readings to the usual ones.
+    """
     problem = run.twin_problem() if method == "ridge-twin" else run.problem
 
     def solve_on(frame: Frame, optimum: Array | None) -> Solution:
         model = frame.model(problem, run.batch_size, optimum if run.rates.rule == Rule.POLYAK else None)
         on_rows = isinstance(frame, RowFrame)
-        meter = Meter(run.problem, frame, model, run.rates.rule, optimum=optimum, keep_means=on_rows, statistics=run.statistics)
+        meter = Meter(
+            run.problem, frame, model, run.rates.rule, optimum=optimum, keep_means=on_rows, statistics=run.statistics
+        )
+
+        def read(states: States) -> Readings:
+            readings = meter(states)
+            return readings | more(frame, optimum, states, readings) if more else readings
+
         if method == "volterra":
-            return solve_integral_equations(run, frame, meter)[0]
+            return solve_integral_equations(run, frame, read)
         numerical = on_rows or model.setting.how.integral_address or problem.loss.name == "custom"
-        return solve(problem, frame, model, run.rates, run.times, meter, tolerance=1e-7 if numerical else 1e-9, report=report)
+        return solve(
+            problem, frame, model, run.rates, run.times, read, tolerance=1e-7 if numerical else 1e-9, report=report
+        )
 
     # A user's function of the eigenvalues need not be smooth, so statistics see every one of them.
     frames = [(frame_of(problem), best)] if run.statistics else resolutions(problem, best)
@@ -143,8 +170,13 @@ def _agree(coarser: Solution, finer: Solution) -> bool:
 
 def _distances(run: Run, method: str) -> Array | None:
     found = minimiser(run.problem)
-    return _solution(run, method, found.vector).readings["squared_distance_to_optimum"] if found.status.success else None
+    return (
+        solution_of(run, method, found.vector).readings["squared_distance_to_optimum"] if found.status.success else None
+    )
 
 
 def _jammed(problem: Problem, curves: Curves) -> bool:
-    return minimiser(problem).status.success and curves.objective[-1] - optimum(problem).objective > 1e-6 * curves.objective[0]
+    return (
+        minimiser(problem).status.success
+        and curves.objective[-1] - optimum(problem).objective > 1e-6 * curves.objective[0]
+    )

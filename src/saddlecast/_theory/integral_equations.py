@@ -49,17 +49,19 @@ class _Past(NamedTuple):
     damping: float  # Λ
 
 
-def solve_integral_equations(run: Run, frame: Frame, read: Callable[[States], Readings]) -> tuple[Solution, Readings]:
-    """The solution, and beside it Γ, Λ and the forcing terms."""
+def solve_integral_equations(run: Run, frame: Frame, read: Callable[[States], Readings]) -> Solution:
+    """The solution. Its readings also hold Γ, Λ and the forcing terms."""
     require_least_squares(run.problem, "The Volterra form", "Use forecast with method='ode'.")
     if run.rates.rule != Rule.TABLE:
-        raise ValueError("The Volterra form needs a rate that is known in advance. Use method='ode' for an idealised one.")
+        raise ValueError(
+            "The Volterra form needs a rate that is known in advance. Use method='ode' for an idealised one."
+        )
     assert isinstance(frame, GaussianFrame)
     panels, edges = _Panels(run, frame), run.rates.table.edges
     error = frame.offset + (frame.anchor - 1) * frame.teacher
     past = _Past(frame.start, error, np.zeros(frame.size), 0.0, 0.0)
     scale = max(panels.sums(past.mean, error, 0.0)[0], panels.sums(0 * error, frame.teacher, 0.0)[0])
-    parts, extras, t, width = [], [], 0.0, 0.01 * min(run.times[-1], 1.0)
+    parts, t, width = [], 0.0, 0.01 * min(run.times[-1], 1.0)
     status, message = Status.OK, "The forecast ran to the end."
     for time in run.times:
         while t < time and status == Status.OK:
@@ -81,12 +83,11 @@ def solve_integral_equations(run: Run, frame: Frame, read: Callable[[States], Re
         kept = slice(0 if status == Status.DIVERGED else 1)
         near = past.error @ past.error < past.mean @ past.mean
         offsets, anchors = (past.error if near else past.mean)[None], np.array([float(near)])
-        parts.append(read(States(offsets[kept], anchors[kept], past.variance[None][kept])))
         figures = (*panels.sums(past.mean, past.error, 0.0), past.clock, past.damping)
         names = "forcing_risk", "squared_forcing", "clock", "damping"
-        extras.append({name: np.array([figure])[kept] for name, figure in zip(names, figures, strict=True)})
-    readings, internals = (joined(some, run.times.size, diverged=status == Status.DIVERGED) for some in (parts, extras))
-    return Solution(readings, status, message), internals
+        terms = {name: np.array([figure])[kept] for name, figure in zip(names, figures, strict=True)}
+        parts.append(read(States(offsets[kept], anchors[kept], past.variance[None][kept])) | terms)
+    return Solution(joined(parts, run.times.size, diverged=status == Status.DIVERGED), status, message)
 
 
 class _Panels:
@@ -116,7 +117,9 @@ class _Panels:
                 break
             whole = np.exp(-np.outer(_UP_TO_POINTS @ speed, self._spectrum) - (_UP_TO_POINTS @ drag)[:, None])
             inner = np.exp(-(_FROM_INNER @ speed)[..., None] * self._spectrum - (_FROM_INNER @ drag)[..., None])
-            speeds, drags, sources = (_INNER_WEIGHTS * (_INTERPOLATE @ f) for f in (speed, drag, width * rates**2 * source))
+            speeds, drags, sources = (
+                _INNER_WEIGHTS * (_INTERPOLATE @ f) for f in (speed, drag, width * rates**2 * source)
+            )
             mean = whole * past.mean + self._spectrum * self._frame.teacher * (speeds[:, None] @ inner)[:, 0]
             error = whole * past.error - self._frame.teacher * (drags[:, None] @ inner)[:, 0]
             variance = whole**2 * past.variance + self._noise * (sources[:, None] @ inner**2)[:, 0]

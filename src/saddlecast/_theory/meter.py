@@ -41,7 +41,9 @@ class Meter:
     ) -> None:
         self._problem, self._frame, self._model, self._rule, self._optimum = problem, frame, model, rule, optimum
         self._keep_means = keep_means
-        self._forms = {f"statistics.{name}": _form(problem, frame, name, one) for name, one in (statistics or {}).items()}
+        self._forms = {
+            f"statistics.{name}": _form(problem, frame, name, one) for name, one in (statistics or {}).items()
+        }
 
     def __call__(self, states: States) -> Readings:
         frame = self._frame
@@ -109,7 +111,11 @@ def curves_from(
     fields = risks("") | {"learning_rate": rate}
     if why_not_least_squares(problem) is None:
         q, factor, ridge = effective(problem, readings["risk"], readings["squared_norm"])
-        fields |= {"norm_ratio": q, "effective_ridge": ridge, "effective_learning_rate": rate * np.where(rate, factor, 0)}
+        fields |= {
+            "norm_ratio": q,
+            "effective_ridge": ridge,
+            "effective_learning_rate": rate * np.where(rate, factor, 0),
+        }
     curves = Curves(
         time=times,
         step=steps_at(times, problem.dimension).astype(np.int64) if problem.dimension * times[-1] < 2**62 else None,
@@ -136,8 +142,8 @@ def _form(problem: Problem, frame: Frame, name: str, statistic: Statistic) -> Fo
         raise ValueError(f"{name!r} is the name of a built-in curve. Give the statistic another.")
     h = _on_spectrum(frame, name, statistic) * frame.attacked
     if isinstance(statistic.against, str) and statistic.against == "iterate":
-        return lambda states: frame.means(states) ** 2 @ h + (
-            frame.variances(states.covariances) @ h if states.covariances.size else 0.0
+        return lambda states: (
+            frame.means(states) ** 2 @ h + (frame.variances(states.covariances) @ h if states.covariances.size else 0.0)
         )
     other = (h * _second_vector(problem, frame, name, statistic.against)).T
     return lambda states: frame.means(states) @ other
@@ -162,7 +168,9 @@ def _on_spectrum(frame: Frame, name: str, statistic: Statistic) -> NDArray[Any]:
             f"class, and give a number for each eigenvalue. It failed: {error}"
         ) from error
     if not np.isfinite(h).all():
-        raise ValueError(f"The statistic {name!r} is not finite at the eigenvalue {spectra[0, np.isfinite(h).argmin()]:g}.")
+        raise ValueError(
+            f"The statistic {name!r} is not finite at the eigenvalue {spectra[0, np.isfinite(h).argmin()]:g}."
+        )
     return np.append(h, [0.0] * frame.intercept)
 
 

@@ -113,7 +113,9 @@ def figures_at(problem: Problem, frame: Frame, states: States) -> dict:
 def typical_variance(problem: Problem, frame: Frame) -> float:
     """A variance for every weight that would make the scores about as large as the targets."""
     targets = getattr(frame, "targets", None)
-    size = np.mean(targets**2) if targets is not None else frame.second_moments @ frame.teacher**2 + problem.noise_std**2
+    size = (
+        np.mean(targets**2) if targets is not None else frame.second_moments @ frame.teacher**2 + problem.noise_std**2
+    )
     return float(size or 1.0) / frame.second_moments.sum()
 
 

@@ -64,7 +64,9 @@ class Run:
         """The problem whose ODE and SDE are those of the ridge twin."""
         require_least_squares(self.problem, "The ridge twin", "Use the default method.")
         if self.rates.rule != Rule.TABLE:
-            raise ValueError("The idealised rates are those of adversarial SGD, not of its twin. Give a rate or a schedule.")
+            raise ValueError(
+                "The idealised rates are those of adversarial SGD, not of its twin. Give a rate or a schedule."
+            )
         return self.problem._with(loss=RidgeTwin())
 
 

@@ -20,33 +20,43 @@ _SHARPEST_ON_REAL_DATA = 0.1
 _SHARPEST_ON_GAUSSIANS = 0.5
 
 
-def doubts(run: Run, readings: Readings) -> list[str]:
-    """A sentence for each reason. A sound forecast has none."""
-    problem, d, reasons = run.problem, run.problem.dimension, []
-    real = isinstance(problem.data, Samples) or problem._heavy_rows is not None
+def doubts_about_run(run: Run, readings: Readings) -> list[str]:
     rates = readings.get("learning_rate", run.rates.at_times)
     peak = max(np.nanmax(rates, initial=0), np.abs(run.rates.table.coefficients[:, 0]).max())
-    if peak > (safe := heavy_row_rate(problem, run.batch_size)):
+    # At t = 0 every run is at one point, where a kinked loss's curvature is zero or infinite.
+    moved = (run.times > 0) & np.isfinite(readings["risk"])
+    return doubts(run.problem, run.batch_size, peak, np.max((rates * readings["sharpness"])[moved], initial=0))
+
+
+def doubts(problem: Problem, batch_size: int, peak: float, stride: float) -> list[str]:
+    """A sentence for each reason, given the largest rate and the largest rate × curvature. A sound forecast has none."""
+    d, reasons = problem.dimension, []
+    if peak > (safe := heavy_row_rate(problem, batch_size)):
         rows = heavy_rows(problem)
         assert rows is not None
         reasons.append(
             f"At the learning rate {peak:.3g}, a step overshoots on {rows.describe_above(rows.squared_norms[0] * safe / peak)}. "
             f"Real SGD can spike or diverge where the forecast does not. Keep the rate under {safe:.3g}, or tame those columns."
         )
-    # At t = 0 every run is at one point, where a kinked loss's curvature is zero or infinite.
-    moved = (run.times > 0) & np.isfinite(readings["risk"])
-    sharpness = np.max((rates * readings["sharpness"])[moved], initial=0) / d
-    if sharpness > (limit := _SHARPEST_ON_REAL_DATA if real else _SHARPEST_ON_GAUSSIANS):
+    if d < math.inf and stride / d > (limit := sharpest_trusted(problem)):
         reasons.append(
-            f"The learning rate is large for this data: one step covers {sharpness:.0%} of the way along its sharpest "
+            f"The learning rate is large for this data: one step covers {stride / d:.0%} of the way along its sharpest "
             f"direction, and the forecast assumes under {limit:.0%}. Lower the rate, or check with simulate."
         )
-    if real and d < _FEWEST_DIMENSIONS:
+    if _is_real(problem) and d < _FEWEST_DIMENSIONS:
         reasons.append(
             f"The data has a tiny dimension, d = {d}, and the forecast is a limit for large d. Expect it to miss the mean "
             "of real runs by several percent, and single runs by more. Check with simulate."
         )
     return reasons
+
+
+def sharpest_trusted(problem: Problem) -> float:
+    return _SHARPEST_ON_REAL_DATA if _is_real(problem) else _SHARPEST_ON_GAUSSIANS
+
+
+def _is_real(problem: Problem) -> bool:
+    return isinstance(problem.data, Samples) or problem._heavy_rows is not None
 
 
 def heavy_rows(problem: Problem) -> HeavyRows | None:
@@ -66,8 +76,16 @@ def heavy_row_rate(problem: Problem, batch_size: int) -> float:
 def slow_divergence(run: Run, objectives: np.ndarray) -> tuple[Status, str] | None:
     """The verdict on a curve that is still finite at its end, but rising at a rate beyond the edge of stability."""
     rate = run.rates.constant
-    if rate is None or not isinstance(run.problem.loss, Squared) or objectives[-1] <= objectives.min() and objectives.size > 1:
+    if (
+        rate is None
+        or not isinstance(run.problem.loss, Squared)
+        or (objectives[-1] <= objectives.min()
+        and objectives.size > 1)
+    ):
         return None
     if rate <= (edge := max_learning_rate(run.problem, batch_size=run.batch_size)):
         return None
-    return Status.DIVERGED, f"The risk grows without bound: the learning rate {rate:.4g} is above the largest stable one, {edge:.4g}."
+    return (
+        Status.DIVERGED,
+        f"The risk grows without bound: the learning rate {rate:.4g} is above the largest stable one, {edge:.4g}.",
+    )

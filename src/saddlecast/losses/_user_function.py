@@ -31,7 +31,9 @@ class UserFunction:
             with np.errstate(all="ignore"):
                 return float(self.function(np.float64(first), np.float64(second)))
         except (ArithmeticError, TypeError, ValueError) as error:
-            raise ValueError(f"{self.name}({first:g}, {second:g}) must give a number, but it failed: {error}") from error
+            raise ValueError(
+                f"{self.name}({first:g}, {second:g}) must give a number, but it failed: {error}"
+            ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UserFunction, (self.name, self.function)

@@ -22,7 +22,6 @@ from .gaussian import GaussianFrame
 LEVELS = (14, 20, 32)
 """The nodes in each panel, from coarse to fine. The error falls by a factor of 3 with each node."""
 
-_SMALLEST_WORTHWHILE = 1500
 _DEEPEST_PANEL = 32
 _BLOCK = 4096
 
@@ -60,11 +59,15 @@ class Compression:
         if nodes not in self._made:
             frame, kept = self._frame, self._kept
             parts = [self._coordinates(panel, nodes) for panel in self._panels]
-            parts.append(np.array([self._base[kept], frame.signs[kept], frame.shares[kept], *(v[kept] for v in self._vectors)]))
+            parts.append(
+                np.array([self._base[kept], frame.signs[kept], frame.shares[kept], *(v[kept] for v in self._vectors)])
+            )
             spectrum, signs, shares, offset, teacher, goal, *means = np.ascontiguousarray(np.concatenate(parts, axis=1))
             scales = frame.covariances.sum(axis=1) / (self._base.sum() or 1.0)
             vectors = {"offset": offset, "teacher": teacher, "signs": signs, "shares": shares}
-            small = dataclasses.replace(frame, covariances=np.outer(scales, spectrum), class_means=np.array(means), **vectors)  # type: ignore[arg-type]
+            small = dataclasses.replace(
+                frame, covariances=np.outer(scales, spectrum), class_means=np.array(means), **vectors
+            )  # type: ignore[arg-type]
             self._made[nodes] = small, goal
         return self._made[nodes]
 
@@ -85,7 +88,9 @@ class Compression:
         """A panel's new coordinates as columns: eigenvalue, sign, share, and the entry of each vector."""
         nodes, used = min(nodes, len(panel.moments)), len(self._used)
         x = chebyshev.chebpts1(nodes)
-        at_nodes = (chebyshev.chebvander(x, nodes - 1) * np.append(1, np.full(nodes - 1, 2)) / nodes) @ panel.moments[:nodes]
+        at_nodes = (chebyshev.chebvander(x, nodes - 1) * np.append(1, np.full(nodes - 1, 2)) / nodes) @ panel.moments[
+            :nodes
+        ]
         grams = np.zeros((nodes + 1, max(used, 1), max(used, 1)))
         rows, columns = self._pairs
         grams[:, rows, columns] = grams[:, columns, rows] = np.vstack([at_nodes[:, 1:], panel.moments[0, 1:]])
@@ -104,10 +109,8 @@ class Compression:
 
 
 def compressible(frame: Frame) -> bool:
-    """Whether the frame is long, and every class's spectrum is a multiple of one."""
-    if not isinstance(frame, GaussianFrame) or not frame.diagonal:
-        return False
-    if frame.dimension == np.inf or frame.size < _SMALLEST_WORTHWHILE:
+    """Whether every class's spectrum is a multiple of one."""
+    if not isinstance(frame, GaussianFrame) or not frame.diagonal or frame.dimension == np.inf:
         return False
     totals = frame.covariances.sum(axis=1)
     base = totals.argmax()

@@ -45,7 +45,9 @@ class RowFrame(Frame):
                 block, targets = rows[0][first : first + _BLOCK], rows[1][first : first + _BLOCK]
                 scores = states.offsets @ block.T
                 variances = states.covariances @ (block * block).T if states.covariances.size else np.empty((0, 0))
-                found = measure_rows(model.setting.how.loss, scores, variances, targets, reaches, block[:, sharpest] ** 2)
+                found = measure_rows(
+                    model.setting.how.loss, scores, variances, targets, reaches, block[:, sharpest] ** 2
+                )
                 table += found * (len(targets) / len(rows[1]))
             readings |= {prefix + name: values for name, values in zip(MEASURES, table, strict=True)}
         return readings
@@ -62,7 +64,9 @@ def row_frame(problem: Problem) -> RowFrame:
 
     def rotated(some: Samples) -> tuple[Array, Array]:
         features = some.features @ basis
-        return np.pad(features, [(0, 0), (0, 1)], constant_values=1) if extra else features, problem._numeric_targets(some)
+        return np.pad(features, [(0, 0), (0, 1)], constant_values=1) if extra else features, problem._numeric_targets(
+            some
+        )
 
     features, targets = rotated(samples)
     size = features.shape[1]

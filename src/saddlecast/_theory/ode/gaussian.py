@@ -51,10 +51,20 @@ class DiagonalModel(NamedTuple):
         for j in range(teacher.size):
             gradient[j] = curvature[j] = noise[j] = 0.0
         for i in range(self.spectra.shape[0]):
-            share, spectrum, centre, own = self.classes.weights[i], self.spectra[i], self.classes.means[i], self.noises[i]
+            share, spectrum, centre, own = (
+                self.classes.weights[i],
+                self.spectra[i],
+                self.classes.means[i],
+                self.noises[i],
+            )
             found = expect(setting.how, self.law(i, state), self.classes.labels[i], setting.radius * norm)
             risk, size = risk + share * found.risk, size + share * found.size
-            bend, drag, slope, power = share * found.curvature, share * found.drag, share * found.slope, share * found.power
+            bend, drag, slope, power = (
+                share * found.curvature,
+                share * found.drag,
+                share * found.slope,
+                share * found.power,
+            )
             forces.powers[i] = power
             for j in range(teacher.size):
                 error = state.offset[j] + (state.anchor - 1) * teacher[j]

@@ -96,7 +96,9 @@ def ideal_rate(setting: Setting, rule: int, state: State, forces: Forces) -> flo
     gain = cost = 0.0
     searching = rule == Rule.LINE_SEARCH
     for j in range(state.offset.size):
-        away = forces.gradient[j] if searching else state.offset[j] + (state.anchor * setting.teacher[j] - setting.goal[j])
+        away = (
+            forces.gradient[j] if searching else state.offset[j] + (state.anchor * setting.teacher[j] - setting.goal[j])
+        )
         gain += setting.signs[j] * away * forces.gradient[j]
     metric = forces.curvature if searching else setting.trace
     for j in range(state.covariance.size):

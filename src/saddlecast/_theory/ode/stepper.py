@@ -109,7 +109,9 @@ def _velocity(model: Any, job: Job, piece: int, t: float, vector: Array, out: Ar
     n, forces = model.setting.signs.size, job.scratch
     state = State(vector[:n], job.clock[ANCHOR], vector[n:])
     objective = model.forces(state, forces)
-    rate = rate_on(job.table, piece, t) if job.rule == Rule.TABLE else ideal_rate(model.setting, job.rule, state, forces)
+    rate = (
+        rate_on(job.table, piece, t) if job.rule == Rule.TABLE else ideal_rate(model.setting, job.rule, state, forces)
+    )
     for j in range(n):
         out[j] = -rate * forces.gradient[j]
     change = out[n:]
@@ -188,7 +190,9 @@ def _error(job: Job, h: float, trial: Array, scratch: Array, n: int) -> float:
 def _tolerance(job: Job, t: float, next_time: float) -> float:
     """From zero the norm rises like √t, and an early error is soon outgrown, so it may be larger in proportion."""
     left = job.clock[LEFT_ZERO]
-    return min(job.tolerance * (1 + 0.03 * min(next_time - left, 1.0) / (t - left)), 1e-3) if left >= 0 else job.tolerance
+    return (
+        min(job.tolerance * (1 + 0.03 * min(next_time - left, 1.0) / (t - left)), 1e-3) if left >= 0 else job.tolerance
+    )
 
 
 @kernel
