@@ -6,9 +6,6 @@ from scipy.linalg.blas import dtrsv
 
 from saddlecast._checks import Array
 
-import os
-MODE = os.environ.get("MODE", "g")
-
 
 class Curvature:
     """The latest steps and the gradient's changes over them, on top of a diagonal that is learnt from them too.
@@ -32,13 +29,14 @@ class Curvature:
         known = self.diagonal > 0
         diagonal = self.diagonal
         if not known.all():
-            factor = np.median(diagonal[known & (guess > 0)] / guess[known & (guess > 0)]) if (known & (guess > 0)).any() else 1.0
+            both = known & (guess > 0)
+            factor = np.median(diagonal[both] / guess[both]) if both.any() else 1.0
             diagonal = np.where(known, diagonal, factor * guess)
             known = diagonal > 0
         along, across = step @ (diagonal * step), change[known] @ (change[known] / diagonal[known])
         if not (0 < along < np.inf and 0 < across < np.inf):
             return
-        factor = {"g": np.sqrt(across / along), "s": curvature / along, "y": across / curvature}[MODE]
+        factor = np.sqrt(across / along)
         diagonal = diagonal * factor
         kept = np.maximum(1 - diagonal * step**2 / (along * factor), 1e-3)
         self.diagonal = diagonal * kept + change**2 / curvature

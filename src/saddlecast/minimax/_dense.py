@@ -10,18 +10,16 @@ from saddlecast.minimax._merit import Merit
 from saddlecast.minimax._model import Guess, Model
 from saddlecast.minimax._yardstick import Reading
 
-import os
 _TRIALS = 40
-BAL = float(os.environ.get("BAL", 0.1))
-GROW = float(os.environ.get("GROW", 4))
-FALL = float(os.environ.get("FALL", 5))
+# α grows while y's movement is more than this share of x's. A model that was hard to solve asks for a clearer case.
+_LAG, _LAG_IF_HARD = 0.1, 1.0
 
 
 class DenseIteration(Iteration):
     """The primal step minimises a linearised model of the merit, and is then shortened until the merit itself falls."""
 
     def memory(self) -> int:
-        return int(os.environ.get("MEM", 0)) or min(8 + 2 * self.sample.x.size, 60)
+        return min(8 + 2 * self.sample.x.size, 60)
 
     def step(self, reading: Reading) -> tuple[Array, Array] | None:
         self.rescale(reading)
@@ -42,19 +40,16 @@ class DenseIteration(Iteration):
         change = self.sample.pull(self.weights) - old.pull(self.weights)
         self._learn(step, change, hessian)
 
-        bending = target.step @ hessian @ target.step
-        pulling = merit.smoothing @ target.step**2
         if length < 1:
-            self.damping *= 1 / length
+            self.damping /= length
         elif agreement > 0.5:
-            self.damping /= FALL
-        primal_movement = length * (bending + pulling)
+            self.damping /= 5
+        primal_movement = length * (target.step @ hessian @ target.step + merit.smoothing @ target.step**2)
         dual_movement = np.sum((self.weights - merit.weights) ** 2) / self.dual
-        if dual_movement > BAL * primal_movement and not model.hard:
-            self.dual *= GROW
+        if dual_movement > (_LAG_IF_HARD if model.hard else _LAG) * primal_movement:
+            self.dual *= 4
         self.dual = min(self.dual, 1e8 / max(primal_movement, 1e-300), 1e-2 / max(reading.rounding, 1e-300))
-        self.damping = max(self.damping, float(os.environ.get("FL", 1e-24)) * self.dual)
-        if os.environ.get("V"): print(f"F={self.sample.values.max():.12g} st={reading.stationarity:.1e} t={length:.1e} ag={agreement:.2f} a={self.dual:.1e} p={self.damping:.1e} k={(self.weights>0).sum()} pm={bending:.1e}+{pulling:.1e} dm={dual_movement:.1e} ev={self.family.evaluations} nt={__import__('saddlecast.minimax._model',fromlist=['a']).COUNT}")
+        self.damping = max(self.damping, 1e-24 * self.dual)
         return step, change
 
     def _search(

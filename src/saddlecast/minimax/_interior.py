@@ -32,7 +32,9 @@ class CentralPath:
         depths = heights.max() - heights
         scale = np.median(depths) + 1 / merit.dual
         product = 1 / np.sum(1 / (depths + scale))
-        reach = scale / np.sqrt(np.einsum("ij,ij->j", jacobian, jacobian) / len(heights) + scale * self._hessian.diagonal())
+        reach = scale / np.sqrt(
+            np.einsum("ij,ij->j", jacobian, jacobian) / len(heights) + scale * self._hessian.diagonal()
+        )
         self._step = np.zeros(size)
         self._slacks = np.concatenate([depths + scale, np.maximum(self._edges, reach[self._columns])])
         self._multipliers = product / self._slacks
@@ -77,7 +79,10 @@ class CentralPath:
             lift = np.sqrt(give) * (levels + pushes - shares @ (levels + pushes))
             move = -solve(gradient + lift @ rows + self._gather(self._signs * stiffness * (overlap + presses)))
             up = np.concatenate(
-                [np.sqrt(give) * (rows @ move + lift), stiffness * (self._signs * move[self._columns] + overlap + presses)]
+                [
+                    np.sqrt(give) * (rows @ move + lift),
+                    stiffness * (self._signs * move[self._columns] + overlap + presses),
+                ]
             )
             return move, up, (wanted - self._slacks * up) / self._multipliers
 

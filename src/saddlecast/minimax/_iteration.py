@@ -10,8 +10,7 @@ from saddlecast.minimax._family import Family, Sample
 from saddlecast.minimax._merit import Merit
 from saddlecast.minimax._yardstick import Reading
 
-import os
-AVERAGING = float(os.environ.get("BETA", 0.5))
+_AVERAGING = 0.5
 
 
 class Iteration(ABC):
@@ -50,13 +49,13 @@ class Iteration(ABC):
 
     def rescale(self, reading: Reading) -> None:
         """Follow the slopes: at once when they rise, and slowly when they fall."""
-        self._slopes = np.maximum(reading.slopes, float(os.environ.get("DEC", 0.5)) * self._slopes)
+        self._slopes = np.maximum(reading.slopes, self._slopes / 2)
 
     def merit(self) -> Merit:
         return Merit(self.weights, self.dual, self.anchor, self.damping * self._slopes**2, self.sample.values.max())
 
     def average(self) -> None:
-        self.anchor = self.anchor + AVERAGING * (self.sample.x - self.anchor)
+        self.anchor = self.anchor + _AVERAGING * (self.sample.x - self.anchor)
 
 
 def shorter(length: float, slope: float, rise: float) -> float:

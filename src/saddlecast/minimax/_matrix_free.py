@@ -1,5 +1,7 @@
 """The iteration that needs only products of a vector with the Jacobian."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from saddlecast._checks import Array
@@ -8,14 +10,12 @@ from saddlecast.minimax._family import Sample
 from saddlecast.minimax._iteration import Iteration, shorter
 from saddlecast.minimax._merit import Merit
 from saddlecast.minimax._yardstick import Reading, ratio
-from dataclasses import dataclass
 
-import os
 _TRIALS = 40
-_INNER = int(os.environ.get("INNER", 50))
-RED = float(os.environ.get("RED", 0.1))
-MG = float(os.environ.get("MG", 2))
-MB = float(os.environ.get("MB", 1))
+# A primal step ends after this many updates, or sooner once the merit's gradient has shrunk to this share.
+_INNER, _REDUCTION = 50, 0.1
+# α grows while y's movement is more than this multiple of x's. An unfinished primal step asks for a clearer case.
+_LAG, _LAG_IF_HARD = 1.0, 100.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class MatrixFreeIteration(Iteration):
 
     def memory(self) -> int:
         size = self.sample.x.size
-        return int(os.environ.get("MEM", 0)) or max(min(8 + 2 * size, 60, 200_000 // size), 8)
+        return max(min(8 + 2 * size, 60, 200_000 // size), 8)
 
     def step(self, reading: Reading) -> tuple[Array, Array] | None:
         self.rescale(reading)
@@ -41,10 +41,10 @@ class MatrixFreeIteration(Iteration):
         value, weights = merit.at(old.x - merit.anchor, old.values - merit.level)
         first = place = self._place(merit, old, value, weights)
         goal, solved, failed = None, False, False
-        for count in range(_INNER):
+        for _ in range(_INNER):
             residual = self.family.box.tangent(place.sample.x, -place.gradient)
             size = np.linalg.norm(ratio(residual, np.maximum(reading.slope_scales, self._slopes)))
-            goal = RED * size if goal is None else goal
+            goal = _REDUCTION * size if goal is None else goal
             if size <= goal:
                 solved = True
                 break
@@ -62,12 +62,10 @@ class MatrixFreeIteration(Iteration):
 
         primal_movement = max(first.value - place.value, 0)
         dual_movement = np.sum((self.weights - merit.weights) ** 2) / self.dual
-        gap = self.weights @ (self.sample.values.max() - self.sample.values)
-        if solved and dual_movement > MB * primal_movement:
-            self.dual *= MG
+        if dual_movement > (_LAG if solved else _LAG_IF_HARD) * primal_movement:
+            self.dual *= 2
         self.dual = min(self.dual, 1e8 / max(primal_movement, 1e-300), 1e-9 / max(reading.rounding, 1e-300))
         self.damping = max(self.damping / 4, 1e-14 * self.dual)
-        if os.environ.get("V"): print(f"F={self.sample.values.max():.12g} st={reading.stationarity:.1e} n={count} {failed} a={self.dual:.1e} p={self.damping:.1e} k={(self.weights>0).sum()} pm={primal_movement:.1e} dm={dual_movement:.1e} gap={gap:.1e} ev={self.family.evaluations}")
         return self.sample.x - old.x, self.sample.pull(self.weights) - old.pull(self.weights)
 
     def _place(self, merit: Merit, sample: Sample, value: float, weights: Array) -> _Place:

@@ -11,10 +11,9 @@ from saddlecast.minimax._interior import CentralPath
 from saddlecast.minimax._merit import Merit
 from saddlecast.minimax._metric import inverse
 
-import os
-COUNT = [0, 0]
-_NEWTON_STEPS = int(os.environ.get("NS", 20))
-_ENOUGH = float(os.environ.get("EN", 1e-2))
+_NEWTON_STEPS = 20
+# A Newton step that adds less than this share to the fall so far is the last.
+_ENOUGH = 1e-2
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,6 @@ class Model:
     def _descend(self, start: Guess, best: Guess) -> tuple[Guess, bool]:
         """Projected Newton steps, and whether one stayed on its piece or left little to gain."""
         for _ in range(_NEWTON_STEPS):
-            COUNT[0] += 1
             support = best.weights > 0
             pull = self._hessian @ best.step + self._merit.smoothing * (self._offset + best.step)
             gradient = best.weights @ self._jacobian + pull
@@ -83,7 +81,6 @@ class Model:
         quadratic = hessian[np.ix_(free, free)], (merit.smoothing * self._offset)[free]
         room, best = (self._lower[free], self._upper[free]), start
         for moved, error in CentralPath(merit, heights, self._jacobian[:, free], quadratic, room):
-            COUNT[1] += 1
             step = np.zeros_like(start.step)
             step[free] = np.clip(moved, *room)
             best = self.guess(step, heights + self._jacobian @ step)

@@ -38,7 +38,9 @@ class Regularity:
     margin: float
 
 
-def examine(sample: Sample, weights: Array, reading: Reading, box: Box, tol: float) -> tuple[NDArray[np.intp], Regularity]:
+def examine(
+    sample: Sample, weights: Array, reading: Reading, box: Box, tol: float
+) -> tuple[NDArray[np.intp], Regularity]:
     """The indices of the active functions, and the report on them."""
     resolution = min(10 * max(tol, 1e-8), 1e-3)
     depths = sample.values.max() - sample.values

@@ -93,7 +93,12 @@ class Search:
             state = self._state()
             reading = state.reading
             monitor.advance(
-                family.evaluations, reading.stationarity, state.value, x=state.sample.x, y=state.weights, z=iteration.anchor
+                family.evaluations,
+                reading.stationarity,
+                state.value,
+                x=state.sample.x,
+                y=state.weights,
+                z=iteration.anchor,
             )
             idle += 1
             if state.value < lowest - 10 * reading.rounding or reading.stationarity < 0.7 * calmest:
