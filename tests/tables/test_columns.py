@@ -94,6 +94,12 @@ def test_columns_of_no_use_are_left_out_and_reported(frame):
     assert all(repr(name) in " ".join(table.notes) for name in extra)
 
 
+def test_numbers_that_may_be_a_spreadsheets_dates_get_a_note(frame):
+    frame["seen"] = 45_292 + 3 * np.arange(40)
+    assert re.search("'seen'.* dates", open_table(frame, target="price").notes[0])
+    assert open_table(frame, target="price", keep=["seen"]).notes == ()
+
+
 def test_flags_override_the_roles(frame):
     frame = frame.assign(day=np.arange(40), place=["NA", "EU"] * 20)
     table = open_table(frame, target="PRICE", keep=["day"], category=["visits", "place"], ignore=["Mass", "région"])
@@ -101,7 +107,16 @@ def test_flags_override_the_roles(frame):
     assert np.array(table.feature_names)[table.attackable].tolist() == ["height", "day"]
 
 
-def test_labels_that_differ_by_case_are_kept_apart_with_a_note(frame):
+def test_labels_in_another_case_are_joined_unless_they_are_literal(frame):
+    typed = frame.assign(price=["Yes", "no", "yes", "yes"] * 10)
+    table = open_table(typed, target="price")
+    assert (table.classes, table.target.shares) == (("no", "yes"), (0.25, 0.75))
+    assert table.read().targets[:4].tolist() == [1, 0, 1, 1]
+    assert re.search("joins 'Yes' .* --category", table.notes[0])
+    assert open_table(typed, target="price", category=["price"]).classes == ("Yes", "no", "yes")
+
+
+def test_labels_that_differ_by_case_alone_are_kept_apart_with_a_note(frame):
     table = open_table(
         frame.assign(gene=["AA", "Aa"] * 20, flag=["TRUE", "true", "False", "false"] * 10), target="price"
     )

@@ -131,6 +131,17 @@ def test_predict_finds_columns_by_name_and_copies_others_as_they_are(run, frame,
     np.testing.assert_allclose(output(result).prediction, model.predict(frame[:3]))
 
 
+def test_names_match_loosely_but_one_column_never_stands_for_two(run, frame, save, tmp_path):
+    named = frame.rename(columns={"height": "t", "mass": "T", "visits": "visits_a_day"})
+    model = sc.load_model(stored(named, tmp_path / "model.json"))
+    new = named.rename(columns={"visits_a_day": "Visits a Day"})
+    predictions = output(run("predict", "model.json", save(new.to_csv(index=False)))).prediction
+    np.testing.assert_allclose(predictions, model.predict(named))
+    result = run("predict", "model.json", save(new.drop(columns="T").to_csv(index=False)))
+    assert result.exit_code == 2
+    assert "no column 'T'" in result.stderr
+
+
 def test_an_unseen_category_is_reported_and_gets_the_average_effect(run, frame, save, tmp_path):
     stored(frame, tmp_path / "model.json")
     shares = frame["région"].value_counts(normalize=True)

@@ -183,6 +183,10 @@ def test_a_damaged_container_gets_a_message(name, message, save):
         open_table(save(gzip.compress(b"x,y\n" + b"1,2\n3,4\n" * 500)[:-12], name), target="y")
 
 
+def test_columns_that_share_a_name_can_be_ignored(save):
+    assert open_table(save("x,z,x,y\n1,2,3,4\n5,6,7,8\n"), target="y", ignore=["x"]).feature_names == ["z"]
+
+
 def test_flags_settle_the_layout(save):
     path = save("x:z:y\nold:names:y\n1:2:3\nsee note\n4:6:5\n")
     table = open_table(path, target="y", separator=":", header_row=2, skip_rows=[4], scale=False)

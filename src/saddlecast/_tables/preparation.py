@@ -61,7 +61,7 @@ def open_table(
     settled = Layout(**layout)
     source = open_source(data, settled, [target], name)
     (target,) = find_columns(source, [target], "which --target names")
-    ignored = find_columns(source, ignore, "which --ignore names")
+    ignored = find_columns(source, ignore, "which --ignore names", unique=False)
     if target in ignored:
         raise ValueError(f"{target!r} is the target, so --ignore cannot leave it out.")
     wishes = _Wishes(

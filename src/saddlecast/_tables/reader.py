@@ -39,22 +39,22 @@ def column_names(source: Source) -> list[str]:
     return [name or f"unnamed column {j}" for j, name in enumerate(source.names, 1)]
 
 
-def find_columns(source: Source, wanted: Sequence[str], purpose: str) -> list[str]:
-    """The header's own spelling of each wanted name. Letter case counts only between names that differ by it."""
+def find_columns(source: Source, wanted: Sequence[str], purpose: str, *, unique: bool = True) -> list[str]:
+    """The header's own spelling of each wanted name. Case and underscores count only where they tell names apart."""
     names = column_names(source)
     exact, folded = Counter(names), dict[str, list[str]]()
     for name in names:
         folded.setdefault(fold(name), []).append(name)
-    found = []
+    found, spellings = [], Counter(map(fold, set(wanted)))
     for name in wanted:
-        matches = [name] * exact[name] or folded.get(fold(name), [])
+        matches = [name] * exact[name] or (folded.get(fold(name), []) if spellings[fold(name)] == 1 else [])
         if not matches:
-            spare = [other for other in names if fold(other) not in set(map(fold, wanted))]
+            spare = [other for other in names if fold(other) not in spellings]
             hint = suggestion(name, spare) if spare else "Add it to the table."
             raise ValueError(f"{source.name} has no column {name!r}, {purpose}. {hint}")
-        if len(matches) > 1:
+        if unique and len(matches) > 1:
             raise ValueError(f"{source.name} has {len(matches)} columns named {name!r}. Give each its own name.")
-        found.append(matches[0])
+        found += matches
     return found
 
 

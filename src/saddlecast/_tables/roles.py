@@ -85,6 +85,11 @@ def looks_like_codes(tally: Tally) -> bool:
     return tally.whole and bool(_ID.fullmatch(tally.name) or _CODE_NAME.fullmatch(tally.name))
 
 
+def looks_like_days(tally: Tally) -> bool:
+    """Whether a numeric column could be a spreadsheet's count of days, for dates from 2000 to 2040."""
+    return tally.whole and tally.low >= 36_526 and tally.high <= 51_501
+
+
 def as_numbers(tally: Tally, *, scale: bool) -> Numbers:
     """The column as one feature, with mean 0 and standard deviation 1 if `scale`."""
     if tally.numbers and tally.low < tally.high and not 0 < tally.deviation < math.inf:
@@ -97,11 +102,26 @@ def as_numbers(tally: Tally, *, scale: bool) -> Numbers:
     return Numbers(tally.name, tally.mean)
 
 
+def label_counts(tally: Tally, marks: frozenset[str]) -> dict[str, int]:
+    """Each label's rows. Spellings that differ only in case are one label, spelt in the commonest way.
+
+    They stay apart if nothing else tells the labels apart, or if there are no `marks`: the cells are then literal.
+    """
+    counts = tally.labels(marks)
+    commonest = {label.casefold(): label for label in sorted(counts, key=counts.__getitem__)}
+    if not marks or len(commonest) == 1:
+        return counts
+    merged = {label: 0 for label in counts if commonest[label.casefold()] == label}
+    for label, count in counts.items():
+        merged[commonest[label.casefold()]] += count
+    return merged
+
+
 def as_categories(tally: Tally, marks: frozenset[str], *, commonest_first: bool = True) -> Categories:
     """The column as labels. A feature is measured against its first level; classes are sorted as scikit-learn does."""
     if tally.overflowed:
         raise ValueError(f"Column {tally.name!r} has over {MAX_LEVELS:,} different values: too many for categories.")
-    counts = tally.labels(marks)
+    counts = label_counts(tally, marks)
     levels, total = list(counts), sum(counts.values())
     if not commonest_first:
         levels = [levels[i] for i in class_values(levels).argsort()]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from saddlecast._tables.encoding import Categories, Role
 from saddlecast._tables.faults import listing
-from saddlecast._tables.roles import looks_like_codes
+from saddlecast._tables.roles import label_counts, looks_like_codes, looks_like_days
 from saddlecast._tables.survey import Tally
 
 
@@ -17,15 +17,23 @@ def likely_slips(
     for role in (target, *columns):
         if isinstance(role, Categories):
             yield from _odd_labels(role)
-            counts = tallies[role.name].labels(role.marks)
+            counts = label_counts(tallies[role.name], role.marks)
+            if merged := listing(label for label in tallies[role.name].labels(role.marks) if label not in counts):
+                yield (
+                    f"In column {role.name!r}, letter case is ignored, which joins {merged} to other labels. "
+                    "--category keeps them apart."
+                )
             if lone := listing(level for level in role.levels if counts[level] == 1):
                 yield (
                     f"Classes with only one row: {lone}."
                     if role is target
                     else f"Labels with only one row in column {role.name!r}, each of which fits that row alone: {lone}."
                 )
-        elif role is not target and role.name not in kept and looks_like_codes(tallies[role.name]):
-            yield f"Column {role.name!r} is used as a quantity. If it holds codes, pass --category or --ignore."
+        elif role is not target and role.name not in kept:
+            if looks_like_codes(tallies[role.name]):
+                yield f"Column {role.name!r} is used as a quantity. If it holds codes, pass --category or --ignore."
+            elif looks_like_days(tallies[role.name]):
+                yield f"Column {role.name!r} is used as a quantity. If it holds a spreadsheet's dates, --ignore it."
 
 
 def _odd_labels(role: Categories) -> Iterator[str]:

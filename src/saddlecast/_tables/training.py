@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from saddlecast._checks import require_memory
+from saddlecast._checks import real, require_memory
 from saddlecast._outcome import ComputationError, Status
 from saddlecast._progress import progress_bar
 from saddlecast._tables.comparison import Comparison, compare, spread_evenly
@@ -43,6 +43,7 @@ def train(
 
     The `settings` go to the estimator. A fit that diverges, or falls short of its certificate, is a `ComputationError`.
     """
+    holdout = real("holdout", holdout, low=0, high=1)
     kind = AdversarialClassifier if table.classes else AdversarialRegressor
     exempt = np.flatnonzero(~table.attackable).tolist() or None
     model = kind(radius, solver=solver, exempt=exempt, random_state=seed, **settings)

@@ -86,7 +86,7 @@ def tidy_name(name: object) -> str:
 
 def fold(name: object) -> str:
     """The form in which names are compared."""
-    return tidy_name(name).casefold()
+    return tidy_name(str(name).replace("_", " ")).casefold()
 
 
 def number_text(number: float) -> str:

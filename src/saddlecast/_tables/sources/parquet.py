@@ -1,5 +1,6 @@
 """Parquet files, read a few pages at a time however large their row groups are. Rows count from the first record."""
 
+import os
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
@@ -14,8 +15,8 @@ from saddlecast._tables.sources.base import Cells, Layout, batch_rows, tidy_name
 
 # While a column is being decoded it holds two or three copies of a page or dictionary, which writers limit to 1 MB.
 _COLUMN_BYTES = 2_400_000
-_DECODING_BYTES = 250_000_000
-_DECODED_ROWS = 5_000
+_DECODING_BYTES = 245_000_000
+_DECODED_ROWS = 4_000
 _STRIPE_COLUMNS = 32
 
 
@@ -46,7 +47,7 @@ class ParquetSource:
     def _decoded(self, names: tuple[str, ...]) -> Iterator[dict[str, pa.Array]]:
         if min(len(names) * _COLUMN_BYTES, 3 * self._largest_group) <= _DECODING_BYTES:
             rows = batch_rows(len(names))  # The decoder leaves less room for these, so they are cut where it is cheap.
-            yield from map(_by_name, self._read(names, min(rows, max(rows // 4, _DECODED_ROWS))))
+            yield from map(_by_name, self._read(names, min(rows, max(rows // 6, _DECODED_ROWS))))
             return
         if names not in self._stripes:
             self._stripes[names] = self._unpack(names)
@@ -78,8 +79,8 @@ class ParquetSource:
     @contextmanager
     def _opened(self) -> Iterator[pyarrow.parquet.ParquetFile]:
         try:
-            with pyarrow.parquet.ParquetFile(self._path, buffer_size=2**16, pre_buffer=False) as file:
-                yield file
+            with pa.OSFile(os.fsencode(self._path)) as stream:
+                yield pyarrow.parquet.ParquetFile(stream, buffer_size=2**12, pre_buffer=False)
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"{self.name} cannot be read as Parquet: {str(error).strip()}") from None
 

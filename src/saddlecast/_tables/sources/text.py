@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from saddlecast._tables.sources.base import Cells, Layout, Rows, batch_rows, mas
 from saddlecast._tables.sources.header import HEAD_ROWS, Head, find_header, names_found
 
 _SEPARATORS = ("\t", ";", "|", ",")
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _BLOCK_BYTES = 2**20
 _BATCH_BYTES = 2**25
 
@@ -86,7 +88,7 @@ class TextSource:
     def _opened(self, numbering: "_Numbering | None" = None) -> Iterator[pa.NativeFile]:
         """The file's bytes. The libraries' complaints about them come out in the user's terms."""
         try:
-            yield pa.input_stream(self._path)
+            yield pa.input_stream(pa.OSFile(os.fsencode(self._path)), _COMPRESSIONS.get(self._path.suffix.lower()))
         except LookupError:
             raise ValueError(f"--encoding {self._encoding!r} is not a text encoding that Python knows.") from None
         except (UnicodeError, pa.ArrowInvalid, csv.Error, OSError) as error:
