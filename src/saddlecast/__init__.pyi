@@ -12,6 +12,8 @@ from ._problem.data import Samples as Samples
 from ._problem.problem import Problem as Problem
 from ._problem.statistic import Statistic as Statistic
 from ._simulation.simulating import simulate as simulate
+from ._sweep.pictures import plot_heat_map as plot_heat_map
+from ._sweep.pictures import plot_trade_off as plot_trade_off
 from ._sweep.sweeping import sweep as sweep
 from ._tables.model_file import load_model as load_model
 from ._theory.budgets import Budget as Budget

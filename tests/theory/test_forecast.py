@@ -131,7 +131,9 @@ SCHEDULES = [
 @pytest.mark.parametrize("schedule", SCHEDULES, ids=range(len(SCHEDULES)))
 def test_schedules_match_the_isotropic_closed_form_across_their_jumps(schedule):
     curves = sc.forecast(isotropic(50, radius=0), learning_rate=schedule, times=[0, 0.9, 1, 3.4, 8])
-    exponents = [quad(lambda t: 2 * schedule(t) - schedule(t) ** 2, 0, end, points=[1, 3.3, 6])[0] for end in curves.time]
+    exponents = [
+        quad(lambda t: 2 * schedule(t) - schedule(t) ** 2, 0, end, points=[1, 3.3, 6])[0] for end in curves.time
+    ]
     assert_allclose(curves.risk, curves.risk[0] * np.exp(-np.array(exponents)), rtol=1e-7)
 
 

@@ -41,7 +41,11 @@ def test_sgd_follows_for_every_loss(rule, loss):
 @pytest.mark.parametrize("problem", [power_law(100, noise_std=0.2), not_commuting(30)], ids=["regression", "mixture"])
 def test_twice_each_rate_is_its_threshold(problem):
     thresholds = sc.ideal_rates(problem, learning_rate=0.3, times=[1], batch_size=2).thresholds
-    lowers = {"polyak": "squared_distance_to_optimum", "polyak-teacher": "squared_distance_to_teacher", "line-search": "objective"}
+    lowers = {
+        "polyak": "squared_distance_to_optimum",
+        "polyak-teacher": "squared_distance_to_teacher",
+        "line-search": "objective",
+    }
     for rule, threshold in thresholds.items():
         for factor in (0.98, 1.02):
             schedule = sc.schedules.Step(0.3, milestones=[1], factor=factor * threshold[0] / 0.3)

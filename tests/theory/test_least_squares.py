@@ -22,7 +22,9 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_volterra_agrees_with_the_ode(case):
     problem, rate = CASES[case]
-    ode, integral = (sc.forecast(problem, learning_rate=rate, times=30, method=m, batch_size=2) for m in ("ode", "volterra"))
+    ode, integral = (
+        sc.forecast(problem, learning_rate=rate, times=30, method=m, batch_size=2) for m in ("ode", "volterra")
+    )
     for name in ("adversarial_risk", "risk", "squared_norm", "squared_distance_to_optimum"):
         assert_allclose(getattr(integral, name), getattr(ode, name), rtol=1e-5)
 
@@ -35,7 +37,9 @@ def test_the_forcing_terms_and_kernels_satisfy_the_equations():
         (curves.squared_norm, found.norm_forcing, found.norm_kernel),
     ):
         assert np.all(solution >= forcing)
-        assert simpson(kernel[-1] * curves.adversarial_risk, x=curves.time) == pytest.approx((solution - forcing)[-1], rel=1e-5)
+        assert simpson(kernel[-1] * curves.adversarial_risk, x=curves.time) == pytest.approx(
+            (solution - forcing)[-1], rel=1e-5
+        )
     assert found.integrated_rate[-1] == pytest.approx(simpson(curves.effective_learning_rate, x=curves.time), rel=1e-6)
 
 
@@ -69,16 +73,23 @@ def test_statistics_give_the_built_in_curves():
     curves, best = sc.forecast(problem, learning_rate=0.5, times=10, statistics=statistics), sc.optimum(problem)
     found, constant = curves.statistics, problem.data.covariance @ problem.teacher**2
     assert_allclose((found["own"] - 2 * found["cross"] + constant) / 2, curves.risk, rtol=1e-9)
-    assert_allclose(found["norm"] - 2 * found["towards"] + best.squared_norm, curves.squared_distance_to_optimum, rtol=1e-9)
+    assert_allclose(
+        found["norm"] - 2 * found["towards"] + best.squared_norm, curves.squared_distance_to_optimum, rtol=1e-9
+    )
 
 
 def test_resolvents_and_overlaps_with_the_means_match_real_runs():
     problem = two_classes(400)
-    statistics = {"resolvent": sc.Statistic(lambda a, b: 1 / ((a - 1j) * (b + 2))), "means": sc.Statistic(against="mean")}
+    statistics = {
+        "resolvent": sc.Statistic(lambda a, b: 1 / ((a - 1j) * (b + 2))),
+        "means": sc.Statistic(against="mean"),
+    }
     settings = {"learning_rate": 1.0, "times": [0, 2, 8], "statistics": statistics}
     curves, runs = sc.forecast(problem, **settings), sc.simulate(problem, runs=40, seed=0, **settings)
     spectrum = problem.data[0].covariance
-    assert curves.statistics["resolvent"][0] == pytest.approx(np.sum(problem.start**2 / ((spectrum - 1j) * (spectrum + 2))))
+    assert curves.statistics["resolvent"][0] == pytest.approx(
+        np.sum(problem.start**2 / ((spectrum - 1j) * (spectrum + 2)))
+    )
     for name in statistics:
         assert_allclose(runs.statistics[name].mean(axis=0), curves.statistics[name], rtol=0.02)
     assert {"resolvent", "means_0", "means_1"} < set(runs.to_frame())

@@ -55,7 +55,9 @@ def test_the_limit_tends_to_the_optimum_as_the_rate_falls(problem):
     assert_allclose(limits[-1].weights, best.weights, atol=1e-4)
 
 
-@pytest.mark.parametrize("problem", [power_law(300), isotropic(300, radius=0), two_classes(300, loss="squared")], ids=repr)
+@pytest.mark.parametrize(
+    "problem", [power_law(300), isotropic(300, radius=0), two_classes(300, loss="squared")], ids=repr
+)
 def test_the_edge_of_stability(problem):
     edge = sc.max_learning_rate(problem)
     assert sc.limit(problem, learning_rate=0.98 * edge).success
@@ -78,7 +80,13 @@ def test_the_forecast_stays_within_the_bounds(radius, rate, alpha, norm):
     curves, limits = sc.forecast(problem, learning_rate=rate / 4, times=200), sc.bounds(problem, learning_rate=rate / 4)
     for name in ("norm_ratio", *FIGURES):
         low, high = getattr(limits, name)
-        assert low * (1 - 1e-9) <= getattr(curves, name).min() <= getattr(curves, name).max() <= high * (1 + 1e-9) < math.inf
+        assert (
+            low * (1 - 1e-9)
+            <= getattr(curves, name).min()
+            <= getattr(curves, name).max()
+            <= high * (1 + 1e-9)
+            < math.inf
+        )
 
 
 @pytest.mark.parametrize(
@@ -110,7 +118,9 @@ def test_the_optimum_on_samples_matches_cvxpy(loss):
         "logistic": cp.logistic(-margin),
         "hinge": cp.pos(1 - margin),
     }[loss]
-    assert found.objective == pytest.approx(cp.Problem(cp.Minimize(cp.mean(each) + 0.005 * cp.sum_squares(w))).solve(), rel=1e-6)
+    assert found.objective == pytest.approx(
+        cp.Problem(cp.Minimize(cp.mean(each) + 0.005 * cp.sum_squares(w))).solve(), rel=1e-6
+    )
 
 
 @pytest.mark.parametrize("loss", LOSSES)

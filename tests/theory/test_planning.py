@@ -28,7 +28,9 @@ def test_the_plan_beats_every_rival_and_real_sgd_confirms_it(radius, noise_std, 
     problem = power_law(200, radius=radius, noise_std=noise_std)
     floor, planned = sc.optimum(problem).objective, sc.plan(problem, horizon=horizon)
     constant = at_best_scale(problem, float, horizon)
-    decays = [lambda rate, kind=kind: kind(rate, horizon=horizon) for kind in (sc.schedules.Linear, sc.schedules.Cosine)]
+    decays = [
+        lambda rate, kind=kind: kind(rate, horizon=horizon) for kind in (sc.schedules.Linear, sc.schedules.Cosine)
+    ]
     rivals = ["polyak", "line-search", *(at_best_scale(problem, shape, horizon) for shape in decays)]
     excess = final(problem, planned, horizon) - floor
     assert final(problem, constant, horizon) - floor > 1.9 * excess

@@ -36,7 +36,7 @@ class Walked(NamedTuple):
 class Simulation:
     """What all runs share. Calling it with a seed makes one run, and threads may do so at once."""
 
-    def __init__(self, run: Run, method: str, runs: int) -> None:
+    def __init__(self, run: Run, method: str, runs: int, *, distances: bool = True) -> None:
         problem = run.problem
         driven = run.twin_problem() if method.startswith("ridge-twin") else problem
         self._run, self._method, self._frame = run, method, frame_of(problem)
@@ -47,8 +47,8 @@ class Simulation:
         self.stops = steps_at(run.times, problem.dimension).astype(np.int64)
         self.interrupted = threading.Event()
         # The distance to the optimum can wait until it is asked for, if there is room to keep every iterate.
-        keep = goal is None and runs * run.times.size * frame.size <= _MOST_KEPT_FLOATS
-        best = None if keep or not (found := minimiser(problem)).status.success else found.vector
+        keep = distances and goal is None and runs * run.times.size * frame.size <= _MOST_KEPT_FLOATS
+        best = None if keep or not distances or not (found := minimiser(problem)).status.success else found.vector
         self._meter = Meter(
             problem, frame, self._model, run.rates.rule, optimum=best, keep_means=keep, statistics=run.statistics
         )

@@ -68,7 +68,7 @@ def proved_unique(problem: Problem, rate: float) -> bool:
         return False
     if problem.dimension == math.inf:
         alpha = problem.teacher.alpha
-        peak = (alpha + 1) / (2 * alpha + 1) * (2 * alpha + 1) ** (-2 * alpha / (alpha + 1)) if alpha >= 1 else 0.0
+        peak = (alpha + 1) / (alpha + 2) / (2 * alpha + 1) * (2 * alpha / (2 * alpha + 1)) ** (2 * alpha)
         return problem.radius**2 * _R_STAR <= (1 - alpha if alpha < 1 else peak - _S_STAR)
     exact = LeastSquares.of(problem)
     if problem.radius**2 * _R_STAR <= exact.spectrum[exact.spectrum > 0].min():

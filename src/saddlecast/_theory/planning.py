@@ -17,7 +17,9 @@ from saddlecast.schedules import Piecewise
 from .least_squares import why_not_least_squares
 from .optima import optimum
 from .resolutions import resolutions
+from .stability import max_learning_rate
 from .trials import Outcome, Trials, stand_in
+from .trust import heavy_row_rate
 
 
 class Candidate(NamedTuple):
@@ -89,6 +91,15 @@ class Planner:
         knots = _knots(horizon, self._cheap.batch_size, 4)
         best = self._best_scale(self._cheap, knots, np.full(knots.size, 0.25 * self._natural_rate), 2.0)
         return float(self._checked(knots, best).rates[0])
+
+    def safe_rate(self, horizon: float) -> float:
+        """A round constant rate, well short of divergence and of every reason for doubt."""
+        knots, fitted = _knots(horizon, self._cheap.batch_size, 4), self._cheap.problem
+        edge = max_learning_rate(fitted, batch_size=self._cheap.batch_size)
+        rates = np.full(knots.size, min(0.5 * self._natural_rate, 0.25 * edge))
+        found = self._trusted(self._cheap, knots, rates)
+        whole = heavy_row_rate((self._true or self._cheap).problem, self._cheap.batch_size)
+        return float(f"{min(found.rates[0], 0.7 * found.outcome.caps.min(), 0.5 * whole):.2g}")
 
     def _checked(self, knots: Array, best: Candidate) -> Candidate:
         if self._true is not None:

@@ -60,8 +60,8 @@ def _is_real(problem: Problem) -> bool:
 
 
 def heavy_rows(problem: Problem) -> HeavyRows | None:
-    """Those of the problem's samples, or of the samples that it was fitted to."""
-    if not isinstance(data := problem.data, Samples):
+    """Those of the problem's samples, or of the whole table that it was fitted to or drawn from."""
+    if problem._heavy_rows is not None or not isinstance(data := problem.data, Samples):
         return problem._heavy_rows
     return problem._reduced("heavy rows", lambda: HeavyRows.of(data.features, data._row_numbers, data._columns))
 
@@ -79,8 +79,7 @@ def slow_divergence(run: Run, objectives: np.ndarray) -> tuple[Status, str] | No
     if (
         rate is None
         or not isinstance(run.problem.loss, Squared)
-        or (objectives[-1] <= objectives.min()
-        and objectives.size > 1)
+        or (objectives[-1] <= objectives.min() and objectives.size > 1)
     ):
         return None
     if rate <= (edge := max_learning_rate(run.problem, batch_size=run.batch_size)):

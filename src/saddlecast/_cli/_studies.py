@@ -1,0 +1,66 @@
+"""Carries out a study for `demo` and `forecast`, and tells the user what was found."""
+
+import contextlib
+import functools
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from saddlecast._outcome import ComputationError, SaddlecastWarning
+from saddlecast._report.forecast import write_forecast
+from saddlecast._report.sweep import write_sweep
+from saddlecast._study.study import Study, carry_out
+from saddlecast._sweep.folder import fingerprint
+from saddlecast._sweep.sweeping import sweep
+from saddlecast._theory.planning import Planner
+
+
+def run_study(study: Study, out: Path, scheduler: str | None = None) -> None:
+    if scheduler and not study.is_sweep:
+        raise ValueError(
+            "--scheduler spreads the points of a sweep, and there is only one. Give several radii or rates."
+        )
+    for note in study.notes:
+        click.echo(f"Note: {note}", err=True)
+    out.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=out).close()  # Better to learn now than after the work that nothing can be written.
+    with warnings.catch_warnings(record=True, action="always", category=SaddlecastWarning) as caught:
+        if study.is_sweep:
+            write, success = functools.partial(write_sweep, out, study, _swept(study, out, scheduler)), True
+        else:
+            found = carry_out(study)
+            write, success = functools.partial(write_forecast, out, study, found), found.success
+    doubts = list(dict.fromkeys(str(one.message) for one in caught))
+    click.echo(f"{write(doubts)}\n\nWrote {out / 'report.html'}, with curves.csv and summary.json beside it.")
+    for doubt in doubts:
+        click.echo(f"Warning: {doubt}", err=True)
+    if not success:
+        raise click.exceptions.Exit(1)
+
+
+def _swept(study: Study, out: Path, scheduler: str | None) -> pd.DataFrame:
+    grid, runs = dict(study.grid), study.runs or 0
+    if "planned" in grid["learning_rate"]:
+        raise ValueError("A plan is made for one point, and this is a sweep. Give one value for each setting.")
+    if "auto" in grid["learning_rate"]:
+        hardest, batch_size = study.problem.replace(radius=max(grid["radius"])), min(grid["batch_size"])
+        safe = Planner(hardest, batch_size).safe_rate(study.times(batch_size)[-1])
+        grid["learning_rate"] = [safe if rate == "auto" else rate for rate in grid["learning_rate"]]
+    folder = out / "points" / f"{fingerprint(study.problem)[:12]}-{runs}-{study.seed}"
+    with _client(scheduler) if scheduler else contextlib.nullcontext() as executor:
+        return sweep(study.problem, **grid, **study.when, runs=runs, seed=study.seed, executor=executor, out=folder)
+
+
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("--scheduler needs Dask. Install it with: pip install 'saddlecast[dask]'") from None
+    try:
+        return Client(address, timeout=10)
+    except OSError as error:
+        raise ComputationError(f"No Dask scheduler answers at {address}: {error}") from None

@@ -1,0 +1,30 @@
+"""`saddlecast demo`: the main job, on a real data set."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command("demo")
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="out/demo",
+    help="Where to write report.html, curves.csv and summary.json.",
+)
+def command(out: Path) -> None:
+    """See a forecast meet 200 real runs, on real data.
+
+    It trains a robust classifier on the Wisconsin breast-cancer data that ships with scikit-learn.
+    """
+    from sklearn.datasets import load_breast_cancer
+
+    from saddlecast._cli._studies import run_study
+    from saddlecast._study.from_table import study_of_table
+    from saddlecast._tables.preparation import open_table
+
+    data = load_breast_cancer(as_frame=True)
+    rows = data.data.assign(diagnosis=data.target_names[data.target])
+    table = open_table(rows, target="diagnosis", name="the Wisconsin breast-cancer data")
+    run_study(study_of_table(table, grid={"radius": [0.3], "learning_rate": [0.3]}, when={}, runs=200), out)

@@ -1,0 +1,27 @@
+"""`saddlecast figures`: the source paper's six figures."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command("figures")
+@click.option("--only", metavar="N", type=click.IntRange(1, 6), multiple=True, help="Draw just this figure.")
+@click.option("--pdf", is_flag=True, help="Write each figure as a PDF too.")
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="out/figures",
+    help="Where to write figure1.png to figure6.png, each with its numbers as CSV.",
+)
+def command(only: tuple[int, ...], pdf: bool, out: Path) -> None:
+    """Compute and draw the six figures of the source paper."""
+    out.mkdir(parents=True, exist_ok=True)
+
+    from saddlecast._figures.drawing import write_figure
+    from saddlecast._figures.experiments import FIGURES
+
+    for number in only or FIGURES:
+        write_figure(FIGURES[number](), out / f"figure{number}", ("png", "pdf") if pdf else ("png",))
+        click.echo(f"Wrote {out / f'figure{number}.png'} and its numbers.")

@@ -1,0 +1,104 @@
+"""`saddlecast forecast`: the learning curve for a table or an experiment file, checked against real runs."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from saddlecast._cli._table_options import table_options
+
+
+class _Size(click.FloatRange):
+    """A number that is finite too, which a range alone does not ensure."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+def _rates(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[Any]:
+    def rate(text: str) -> Any:
+        if text.endswith(".json"):
+            from saddlecast.schedules import load
+
+            return load(text)
+        return text if text[:1].isalpha() else _Size(min=0).convert(text, option, context)
+
+    return [rate(text) for text in values]
+
+
+_AT_LEAST_0, _ABOVE_0 = _Size(min=0), _Size(min=0, min_open=True)
+_FOR_EXPERIMENTS_TOO = ("loss", "runs", "seed")
+
+
+@click.command("forecast")
+@click.argument("source", metavar="TABLE|EXPERIMENT.toml")
+@click.option("--radius", metavar="R", type=_AT_LEAST_0, multiple=True, help="How far an attacker may move a row.")
+@click.option(
+    "--learning-rate",
+    metavar="RATE",
+    multiple=True,
+    callback=_rates,
+    help="γ (a step moves by γ/d times the gradient), planned, polyak, line-search or a schedule's .json file.  "
+    "[default: a safe constant]",
+)
+@click.option("--loss", metavar="NAME", help="squared, huber, absolute, logistic or hinge.  [default: from the task]")
+@click.option("--ridge", metavar="WEIGHT", type=_AT_LEAST_0, multiple=True, help="The penalty on the weights.")
+@click.option("--batch-size", metavar="N", type=click.IntRange(min=1), multiple=True, help="The samples in a step.")
+@click.option("--horizon", "times", metavar="T", type=_ABOVE_0, help="When to stop, as steps/d.  [default: 30]")
+@click.option("--steps", metavar="N", type=click.IntRange(min=1), help="When to stop, in steps.")
+@click.option("--epochs", metavar="N", type=_ABOVE_0, help="When to stop, in passes over the table.")
+@click.option("--runs", metavar="N", type=click.IntRange(min=0), help="Real runs.  [default: 30, or 0 in a sweep]")
+@click.option("--seed", metavar="N", type=click.IntRange(min=0), default=0, help="Seeds the runs and any sampling.")
+@click.option("--holdout", metavar="SHARE", type=_Size(0, 0.9), default=0.0, help="Rows to measure on, not train on.")
+@click.option("--intercept/--no-intercept", default=True, help="Fit a bias, which is not attacked.")
+@click.option("--positive", metavar="CLASS", help="The class to tell from all the others.")
+@click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler on which to run a sweep.")
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="out/forecast",
+    help="Where to write report.html, curves.csv and summary.json.",
+)
+@table_options
+@click.pass_context
+def command(context: click.Context, source: str, out: Path, scheduler: str | None, **options: Any) -> None:
+    """Forecast adversarial training, and check it against real runs.
+
+    TABLE is CSV, TSV, gzip, Parquet or Excel, or - for standard input, and needs --target and --radius. An experiment
+    file describes a Gaussian model, and options take the place of its keys.
+
+    Repeat --radius, --learning-rate, --ridge or --batch-size, or put lists in the file, to sweep every combination.
+    A sweep that was stopped takes up where it left off.
+    """
+    grid = {name: list(v) for name in ("radius", "learning_rate", "ridge", "batch_size") if (v := options.pop(name))}
+    when = {name: value for name in ("times", "steps", "epochs") if (value := options.pop(name))}
+    if len(when) > 1:
+        raise click.UsageError("Give only one of --horizon, --steps and --epochs.")
+    is_experiment = source.lower().endswith(".toml")
+    given = {name: v for name, v in options.items() if context.get_parameter_source(name) != ParameterSource.DEFAULT}
+    for option in context.command.params:
+        if is_experiment and option.name in given and option.name not in _FOR_EXPERIMENTS_TOO:
+            raise click.UsageError(f"{option.opts[0]} is for tables, and {source} is an experiment file.")
+    if not is_experiment and "radius" not in grid:
+        raise click.UsageError("Say how far an attacker may move a row, as with --radius 0.3.")
+
+    from saddlecast._cli._studies import run_study
+
+    if is_experiment:
+        from saddlecast._study.from_toml import study_of_experiment
+
+        study = study_of_experiment(Path(source), grid=grid, when=when, **given)
+    else:
+        from saddlecast._study.from_table import study_of_table
+        from saddlecast._tables.preparation import open_table
+
+        settings = {name: options.pop(name) for name in (*_FOR_EXPERIMENTS_TOO, "holdout", "intercept", "positive")}
+        study = study_of_table(open_table(source, numeric_only=True, **options), grid=grid, when=when, **settings)
+    run_study(study, out, scheduler)

@@ -1,0 +1,77 @@
+"""Panels of lines, drawn as a figure and written out as numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+
+from saddlecast._checks import Array
+from saddlecast._plotting.style import GREY, panels
+from saddlecast._storage import replacing
+from saddlecast._tables.spreadsheet import write_csv
+
+# How each kind of line is drawn. Its colour tells the setting.
+_STYLES: dict[str, dict[str, Any]] = {
+    "forecast": {"linewidth": 1.7},
+    "ridge twin's forecast": {"linewidth": 1.7, "linestyle": (0, (3, 2.5))},
+    "SGD": {"linewidth": 4.5, "alpha": 0.35},
+    "ridge twin's SGD": {"linewidth": 4.5, "alpha": 0.35},
+    "fixed point": {"linewidth": 1.1, "linestyle": ":"},
+    "optimum": {"linewidth": 1.1, "linestyle": ":"},
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    """Values of shape (runs, times) are drawn as their range."""
+
+    setting: str
+    kind: str
+    colour: str
+    time: Array
+    values: Array
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    quantity: str
+    lines: list[Line] = field(default_factory=list)
+
+
+def write_figure(content: Sequence[Panel], stem: Path, formats: Sequence[str]) -> None:
+    figure, axes = panels(len(content), width=5.4 if len(content) < 3 else 4.3, height=4.0)
+    for ax, panel in zip(axes, content, strict=True):
+        named = {}
+        for line in panel.lines:
+            if line.values.ndim == 2:
+                edges = line.values.min(axis=0), line.values.max(axis=0)
+                named[line.setting] = ax.fill_between(line.time, *edges, color=line.colour, alpha=0.75, linewidth=0)
+            else:
+                ax.plot(line.time, line.values, color=line.colour, **_STYLES[line.kind])
+                named |= {line.setting: Line2D([], [], color=line.colour, linewidth=2)} if line.setting else {}
+        kinds = dict.fromkeys(line.kind for line in panel.lines if line.values.ndim == 1)
+        named |= {kind: Line2D([], [], color=GREY, **_STYLES[kind]) for kind in kinds if len(kinds) > 1}
+        ax.set(title=panel.title, xlabel="SGD iterations / d", ylabel=panel.quantity, xscale="log", yscale="log")
+        ax.margins(x=0)
+        if (span := ax.get_ylim()[1] / ax.get_ylim()[0]) < 100:
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span > 8 else range(1, 10)))
+            ax.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
+        ax.legend(named.values(), named.keys(), fontsize="small", framealpha=0.85, edgecolor="none")
+    for suffix in formats:
+        with replacing(stem.with_suffix(f".{suffix}")) as scratch:
+            figure.savefig(scratch, format=suffix, dpi=200)
+    write_csv(pd.concat([_numbers(panel, line) for panel in content for line in panel.lines]), stem.with_suffix(".csv"))
+
+
+def _numbers(panel: Panel, line: Line) -> pd.DataFrame:
+    values = line.values
+    columns = (
+        {"value": values} if values.ndim == 1 else {"value": values.mean(0), "min": values.min(0), "max": values.max(0)}
+    )
+    labels = {"panel": panel.title, "quantity": panel.quantity, "setting": line.setting, "kind": line.kind}
+    return pd.DataFrame(labels | {"time": line.time} | columns)

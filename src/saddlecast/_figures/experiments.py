@@ -1,0 +1,144 @@
+"""The experiment behind each figure, at the settings of the paper's Appendix F.
+
+The paper leaves open the horizons, the dimensions of figure 1, the radii of figures 3 to 5 and the grids of figure 6.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from saddlecast import spectra
+from saddlecast._checks import Array
+from saddlecast._plotting.style import BLUE, COLOURS, GREY, ORANGE
+from saddlecast._problem.data import Gaussian
+from saddlecast._problem.problem import Problem
+from saddlecast._simulation.simulating import simulate
+from saddlecast._theory.forecasting import forecast
+from saddlecast._theory.limits import limit
+from saddlecast._theory.optima import optimum
+
+from .drawing import Line, Panel
+
+_D = 800
+_RISK = "adversarial risk"
+
+
+def _times(horizon: float, first: float = 0.01, d: int = _D) -> Array:
+    return np.unique(np.ceil(np.geomspace(first, horizon, 250) * d)) / d
+
+
+def _start(norm: float, d: int = _D) -> Array:
+    """Of exactly the expected length, so that starts in different dimensions are alike."""
+    start = spectra.random_vector(d, seed=0)
+    return start * (norm / np.linalg.norm(start))
+
+
+def _power_law(radius: float, alpha: float = 1.25, beta: float = 0.75, d: int = _D, norm: float = 2.0) -> Problem:
+    teacher = spectra.power_law_teacher(d, alpha, beta)
+    return Problem(Gaussian(spectra.power_law(d, alpha)), radius=radius, teacher=teacher, start=_start(norm, d))
+
+
+def _isotropic(radius: float) -> Problem:
+    return Problem(Gaussian(np.ones(_D)), radius=radius, teacher=spectra.random_vector(_D, seed=1), start=_start(2))
+
+
+def _two_classes(d: int) -> Problem:
+    mean = np.sqrt(spectra.power_law(d, 0.75) / d)
+    classes = [Gaussian(spectra.power_law(d, 1.25), mean=label * mean, label=label) for label in (1, -1)]
+    return Problem(classes, radius=0.1, loss="logistic", start=_start(1, d))
+
+
+def _forecast(problem: Problem, setting: str, colour: str, kind: str = "forecast", **run: Any) -> Line:
+    return Line(setting, kind, colour, run["times"], forecast(problem, **run).adversarial_risk)
+
+
+def _one_run(problem: Problem, setting: str, colour: str, kind: str = "SGD", **run: Any) -> Line:
+    return Line(setting, kind, colour, run["times"], simulate(problem, seed=0, **run).adversarial_risk[0])
+
+
+def concentration() -> list[Panel]:
+    """Figure 1: the range of 30 runs closes on the forecast as d grows."""
+    problems = {"Least squares": lambda d: _power_law(0.3, d=d, norm=1), "Logistic regression": _two_classes}
+    panels = [Panel(title, _RISK) for title in problems]
+    for panel, problem in zip(panels, problems.values(), strict=True):
+        for d, colour in {50: "#c6dbef", 200: "#84b7dc", 800: "#3182bd", 3200: "#08306b"}.items():
+            times = _times(100, 0.02, d)
+            runs = simulate(problem(d), learning_rate=0.3, times=times, runs=30, seed=0)
+            panel.lines.append(Line(f"30 runs of SGD, d = {d}", "SGD", colour, times, runs.adversarial_risk))
+        panel.lines.append(_forecast(problem(d), f"forecast, d = {d}", "#e41a1c", learning_rate=0.3, times=times))
+    return panels
+
+
+def ridge_twin() -> list[Panel]:
+    """Figure 2: adversarial training against ridge regression at its effective rate and ridge."""
+    left, right = Panel("Identity covariance, γ = 1", _RISK), Panel("Power law, δ = 0.3", _RISK)
+    for radius, colour in zip((0.01, 0.1, 0.5, 1, 2), COLOURS, strict=False):
+        for kind, method in (("forecast", "ode"), ("ridge twin's forecast", "ridge-twin")):
+            run = {"learning_rate": 1.0, "times": _times(100), "method": method}
+            left.lines.append(_forecast(_isotropic(radius), f"δ = {radius}", colour, kind, **run))
+    for rate, colour in zip((0.01, 0.1, 0.5, 1), COLOURS, strict=False):
+        run = {"learning_rate": rate, "times": _times(1000), "method": "ridge-twin"}
+        right.lines.append(_one_run(_power_law(0.3), f"γ = {rate}", colour, "ridge twin's SGD", **run))
+        right.lines.append(_forecast(_power_law(0.3), f"γ = {rate}", colour, "ridge twin's forecast", **run))
+    return [left, right]
+
+
+def idealised_schedules() -> list[Panel]:
+    """Figure 3: SGD follows the forecast under each idealised schedule."""
+    panels = [Panel("Polyak, identity covariance", _RISK), Panel("Line search, power law", _RISK)]
+    for panel, rule, problem in zip(panels, ("polyak", "line-search"), (_isotropic, _power_law), strict=True):
+        for radius, colour in zip((0.05, 0.1, 0.3, 0.5, 1), COLOURS, strict=False):
+            for line in (_one_run, _forecast):
+                panel.lines.append(
+                    line(problem(radius), f"δ = {radius}", colour, learning_rate=rule, times=_times(100))
+                )
+    return panels
+
+
+def polyak_against_line_search(s: float) -> list[Panel]:
+    """Figures 4 and 5: the two schedules, at one radius in each regime."""
+    plain = Problem(Gaussian(spectra.spread(_D, s)), radius=0.0, teacher=np.full(_D, _D**-0.5), start=_start(2))
+    lower, upper = optimum(plain).thresholds or ()
+    panels, times = [], _times(1000)
+    for radius in (round(radius, 2) for radius in (lower / 4, (lower * upper) ** 0.5, 1.25 * upper)):
+        problem = plain.replace(radius=radius)
+        best = optimum(problem)
+        lines = [
+            _forecast(problem, "Polyak", BLUE, learning_rate="polyak", times=times),
+            _forecast(problem, "line search", ORANGE, learning_rate="line-search", times=times),
+            Line("", "optimum", GREY, times, np.full(times.size, best.adversarial_risk)),
+        ]
+        panels.append(Panel(f"δ = {radius:g}, regime “{best.regime}”", _RISK, lines))
+    return panels
+
+
+def norm_ratio() -> list[Panel]:
+    """Figure 6: q(t) converges to the fixed point."""
+    exponents = (0.5, 0.5), (0.75, 1.0), (1.25, 0.25), (1.25, 0.75), (2, 0.45)
+    grids = {
+        "δ = 0.3": {f"γ = {rate}": (_power_law(0.3), rate) for rate in (0.05, 0.1, 0.3, 1, 2)},
+        "γ = 0.3": {f"δ = {radius}": (_power_law(radius), 0.3) for radius in (0.05, 0.1, 0.3, 0.6, 1)},
+        "γ = δ = 0.3": {f"α = {a}, β = {b}": (_power_law(0.3, a, b), 0.3) for a, b in exponents},
+    }
+    panels, times = [Panel(title, "q = ‖X‖ / √(2R)") for title in grids], _times(1e4)
+    for panel, grid in zip(panels, grids.values(), strict=True):
+        for (setting, (problem, rate)), colour in zip(grid.items(), COLOURS, strict=False):
+            path, end = (
+                forecast(problem, learning_rate=rate, times=times).norm_ratio,
+                limit(problem, learning_rate=rate),
+            )
+            panel.lines.append(Line(setting, "forecast", colour, times, np.asarray(path)))
+            panel.lines.append(Line(setting, "fixed point", colour, times, np.full(times.size, end.norm_ratio)))
+    return panels
+
+
+FIGURES: dict[int, Callable[[], list[Panel]]] = {
+    1: concentration,
+    2: ridge_twin,
+    3: idealised_schedules,
+    4: functools.partial(polyak_against_line_search, 7.5),
+    5: functools.partial(polyak_against_line_search, 2.8),
+    6: norm_ratio,
+}

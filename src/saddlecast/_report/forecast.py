@@ -1,0 +1,206 @@
+"""The report, the curves and the summary of one forecast."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from saddlecast import schedules
+from saddlecast._curves import Curves
+from saddlecast._storage import write_document
+from saddlecast._study.study import Findings, Study, Trial
+from saddlecast._tables.spreadsheet import write_csv
+
+from .forecast_pictures import curve_pictures, plan_pictures
+from .page import Section, Table, write_page
+
+SUMMARY_VERSION = 1
+_FIGURES = {
+    "adversarial_risk": "Adversarial risk",
+    "risk": "Clean risk",
+    "objective": "Objective",
+    "robust_accuracy": "Robust accuracy",
+    "accuracy": "Clean accuracy",
+    "squared_norm": "Squared norm",
+}
+
+
+def write_forecast(folder: Path, study: Study, found: Findings, warnings: Sequence[str]) -> str:
+    """Write the three files, and return the findings as text."""
+    verdict, sound = _verdict(found, warnings)
+    settings = study.facts | _settings(study, found)
+    sections = [Section("The forecast", curve_pictures(found))]
+    if found.best_constant:
+        sections.append(Section("The plan", [_plan_sentence(found), *plan_pictures(found)]))
+        assert isinstance(found.main.learning_rate, schedules.Schedule)
+        found.main.learning_rate.save(folder / "schedule.json")
+    sections += [
+        Section("At the end", [_final_table(found)]),
+        Section("Settings", [Table(list(settings.items())), *study.notes]),
+    ]
+    write_page(
+        folder / "report.html",
+        title=f"Forecast for {study.title}",
+        verdict=verdict,
+        sound=sound,
+        warnings=warnings,
+        sections=sections,
+    )
+    write_csv(_curves(found), folder / "curves.csv")
+    write_document(
+        folder / "summary.json", "summary", SUMMARY_VERSION, _summary(study, found, verdict, sound, warnings)
+    )
+    lines = [f"{name + ':':<15}{value}" for name, value in settings.items()]
+    return "\n".join([*lines, "", verdict, *([_plan_sentence(found)] if found.best_constant else [])])
+
+
+def _verdict(found: Findings, warnings: Sequence[str]) -> tuple[str, bool]:
+    expected, runs, gap = found.main.forecast, found.main.runs, found.gap
+    if not expected.success:
+        agreed = f" {runs.diverged.sum()} of {len(runs.risk)} real runs diverged." if runs else ""
+        return f"Training is forecast to fail. {expected.message}{agreed}", False
+    first, last = expected.adversarial_risk[[0, -1]]
+    sentences = [
+        f"The adversarial risk is forecast to go from {first:.4g} to {last:.4g} by t = {expected.time[-1]:.4g}."
+    ]
+    if found.optimum:
+        sentences.append(f"At the optimum it is {found.optimum.adversarial_risk:.4g}.")
+    if runs is not None and not runs.success:
+        return " ".join([f"Do not trust this forecast. {runs.message}", *sentences]), False
+    if runs is None or gap is None:
+        return " ".join([*sentences, "No real runs were made to check it."]), not warnings
+    measured = f"its largest gap from the mean of {len(runs.risk)} real run(s) is {gap.largest:.1%}"
+    if not gap.agrees:
+        return " ".join([f"The forecast is only a rough guide here: {measured}. Go by the runs.", *sentences]), False
+    scatter = " That is within the runs' own scatter; more runs would sharpen the check." if gap.largest > 0.03 else ""
+    return " ".join([f"The forecast holds: {measured}.{scatter}", *sentences]), True
+
+
+def _plan_sentence(found: Findings) -> str:
+    assert found.best_constant is not None
+    planned, constant = (trial.forecast.objective[-1] for trial in (found.main, found.best_constant))
+    sentence = (
+        f"The plan ends at an objective of {planned:.5g}, and the best constant rate, "
+        f"{found.best_constant.learning_rate:.3g}, at {constant:.5g}."
+    )
+    if found.optimum and 0 < 1e-9 * abs(planned) < planned - found.optimum.objective:
+        ratio = (constant - found.optimum.objective) / (planned - found.optimum.objective)
+        sentence += f" The constant rate leaves {ratio:.2f} times the plan's excess over the optimum."
+    if found.main.runs and found.best_constant.runs:
+        real = (trial.objective[:, -1].mean() for trial in (found.main.runs, found.best_constant.runs))
+        sentence += " Real runs end at {:.5g} and {:.5g}.".format(*real)
+    return sentence
+
+
+def _settings(study: Study, found: Findings) -> dict[str, str]:
+    problem, curves, rate = found.problem, found.main.forecast, found.main.learning_rate
+    described = "planned, and stored in schedule.json" if found.best_constant else str(rate)
+    if isinstance(rate, int | float):
+        described = f"{rate:g}" + (
+            f", which is {rate / problem.dimension:.3g} a step" if curves.step is not None else ""
+        )
+        described += " (chosen to be safe)" if study.grid["learning_rate"] == ["auto"] else ""
+    horizon = f"t = {curves.time[-1]:.4g}"
+    if curves.step is not None:
+        horizon += f", which is {curves.step[-1]:,} steps of {found.batch_size:,} sample(s)"
+    extras = [f"ridge {problem.ridge:g}"] * bool(problem.ridge) + [f"label noise {problem.noise_std:g}"] * bool(
+        problem.noise_std
+    )
+    return {
+        "Attack": f"ℓ2, of radius {problem.radius:g}",
+        "Loss": ", ".join([problem.loss.name, *extras, *["with an intercept"] * problem.fit_intercept]),
+        "Learning rate": described,
+        "Horizon": horizon,
+        "Measured on": f"the {curves.measured_on}" + (", and on held-out rows" if curves.validation else ""),
+    }
+
+
+def _final_table(found: Findings) -> Table:
+    expected, runs, rows = found.main.forecast, found.main.runs, []
+    views: list[tuple[str, Any, Any, Any]] = [("", expected, runs, found.optimum)]
+    views += [(", held out", expected.validation, runs and runs.validation, None)] if expected.validation else []
+    for suffix, curves, real, best in views:
+        for name, label in _FIGURES.items():
+            if (
+                getattr(curves, name) is None
+                or (name == "objective" and not found.problem.ridge)
+                or (suffix and "norm" in name)
+            ):
+                continue
+            shown = "{:.1%}".format if "accuracy" in name else "{:.4g}".format
+            ends = getattr(real, name)[:, -1] if real else None
+            spread = "" if ends is None else f"{shown(ends.mean())} ({shown(ends.min())} to {shown(ends.max())})"
+            cells = shown(getattr(curves, name)[-1]), spread, shown(getattr(best, name)) if best else ""
+            rows.append([label + suffix, *(cell if "nan" not in cell else "diverged" for cell in cells)])
+    return Table(
+        rows, header=["", "Forecast", "Real runs: mean (range)" if runs else "", "Optimum" if found.optimum else ""]
+    )
+
+
+def _curves(found: Findings) -> pd.DataFrame:
+    """The forecast under the curves' own names, and beside it the other lines under prefixes."""
+    columns = found.main.forecast._columns(("learning_rate", *_FIGURES))
+    for prefix, curves in _others(found).items():
+        for name, values in _named(curves).items():
+            spread = (
+                {"mean_": values.mean(0), "min_": values.min(0), "max_": values.max(0)}
+                if values.ndim == 2
+                else {"": values}
+            )
+            columns |= {f"{prefix}_{kind}{name}": line for kind, line in spread.items()}
+    return pd.DataFrame(columns)
+
+
+def _others(found: Findings) -> dict[str, Curves]:
+    rival = found.best_constant or Trial(0.0, None, None)  # type: ignore[arg-type]
+    named = {
+        "runs": found.main.runs,
+        "constant": rival.forecast,
+        "constant_runs": rival.runs,
+        "gaussian_fit": found.whole_fit,
+    }
+    return {name: curves for name, curves in named.items() if curves is not None}
+
+
+def _named(curves: Curves) -> dict[str, Any]:
+    own = {name: values for name in _FIGURES if (values := getattr(curves, name)) is not None}
+    held_out = _named(curves.validation) if curves.validation else {}
+    return own | {f"validation_{name}": values for name, values in held_out.items() if name != "squared_norm"}
+
+
+def _summary(study: Study, found: Findings, verdict: str, sound: bool, warnings: Sequence[str]) -> dict[str, Any]:
+    problem, curves, runs = found.problem, found.main.forecast, found.main.runs
+    lines = {"forecast": curves} | _others(found)
+    return {
+        "title": study.title,
+        "verdict": verdict,
+        "sound": sound,
+        "status": (curves if runs is None or not curves.success or runs.success else runs).status.value,
+        "warnings": list(warnings),
+        "notes": [*study.facts.values(), *study.notes],
+        "settings": {
+            "dimension": finite_or_none(problem.dimension),
+            "loss": problem.loss.name,
+            **{name: getattr(problem, name) for name in ("radius", "ridge", "noise_std", "fit_intercept")},
+            "learning_rate": schedules._to_json(found.main.learning_rate),
+            "batch_size": found.batch_size,
+            "horizon": float(curves.time[-1]),
+            "runs": len(runs.risk) if runs else 0,
+            "seed": study.seed,
+        },
+        "largest_gap": found.gap and found.gap.largest,
+        "best_constant_rate": found.best_constant and found.best_constant.learning_rate,
+        "optimum": found.optimum and {name: getattr(found.optimum, name) for name in _FIGURES},
+        "final": {
+            source: {name: finite_or_none(float(np.mean(values[..., -1]))) for name, values in _named(one).items()}
+            for source, one in lines.items()
+        },
+    }
+
+
+def finite_or_none(value: Any) -> Any:
+    """JSON has no infinity and no NaN."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,87 @@
+"""The report, the curves and the summary of a sweep."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from saddlecast._plotting.style import panels
+from saddlecast._storage import write_document
+from saddlecast._study.study import Study
+from saddlecast._sweep.pictures import best_points, final_rows, plot_heat_map, plot_trade_off
+from saddlecast._sweep.sweeping import SETTINGS
+from saddlecast._tables.spreadsheet import write_csv
+
+from .forecast import SUMMARY_VERSION, finite_or_none
+from .page import Picture, Section, Table, write_page
+
+_MOST_SLICES = 8
+_BEST = {"radius": "Radius", "learning_rate": "Best rate", "adversarial_risk": "Adversarial risk", "risk": "Clean risk"}
+
+
+def write_sweep(folder: Path, study: Study, table: pd.DataFrame, warnings: Sequence[str]) -> str:
+    """Write the three files, and return the findings as text."""
+    final, sections, best = final_rows(table), [], []
+    varied = [name for name in SETTINGS[2:] if final[name].nunique() > 1]
+    for _, rows in final.groupby(list(SETTINGS[2:])):
+        best.append(best_points(rows))
+        title = ", ".join(f"{name} = {rows[name].iloc[0]:g}" for name in varied) or "At the end"
+        sections += [_section(title, study, rows, best[-1])] if len(sections) < _MOST_SLICES else []
+    verdict, sound = _verdict(final, final_rows(table, "simulation"))
+    settings = study.facts | {"Loss": study.problem.loss.name, "Horizon": f"t = {final['time'].max():.4g}"}
+    notes = [
+        *study.notes,
+        *[f"Only the first {_MOST_SLICES} slices are drawn. curves.csv has all."] * (len(best) > _MOST_SLICES),
+    ]
+    sections.append(Section("Settings", [Table(list(settings.items())), *notes]))
+    write_page(
+        folder / "report.html",
+        title=f"Sweep of {study.title}",
+        verdict=verdict,
+        sound=sound,
+        warnings=warnings,
+        sections=sections,
+    )
+    write_csv(table, folder / "curves.csv")
+    records = pd.concat(best)[[*SETTINGS, "adversarial_risk", "risk", "objective"]].to_dict("records")
+    summary = {
+        "title": study.title,
+        "verdict": verdict,
+        "sound": sound,
+        "warnings": list(warnings),
+        "points": len(final),
+    }
+    summary["best"] = [{name: finite_or_none(value) for name, value in record.items()} for record in records]
+    write_document(folder / "summary.json", "sweep-summary", SUMMARY_VERSION, summary)
+    return "\n".join([*(f"{name + ':':<15}{value}" for name, value in settings.items()), "", verdict])
+
+
+def _verdict(final: pd.DataFrame, real: pd.DataFrame) -> tuple[str, bool]:
+    failed = ~final["status"].isin(["ok", "converged"])
+    trusted = final[final["warning"] == ""]
+    doubted = len(final) - len(trusted) - failed.sum()
+    verdict = f"Of {len(final):,} points, {len(trusted):,} are sound, {failed.sum():,} diverge or stall, and {doubted:,} are in doubt."
+    if real.empty or trusted.empty:
+        return verdict + " No real runs were made to check them." * real.empty, not trusted.empty
+    means = real.groupby(list(SETTINGS))["adversarial_risk"].mean()
+    gaps = (trusted.set_index(list(SETTINGS))["adversarial_risk"] / means - 1).abs().dropna()
+    checked = f"the forecast ends {gaps.median():.1%} from the mean of the real runs in the median, and {gaps.max():.1%} at most"
+    return f"{verdict} At the sound points {checked}.", bool(gaps.median() < 0.05)
+
+
+def _section(title: str, study: Study, final: pd.DataFrame, best: pd.DataFrame) -> Section:
+    (first, (left,)), (second, (right,)) = panels(), panels()
+    plot_heat_map(final, problem=study.problem, ax=left)
+    plot_trade_off(final, ax=right)
+    regimes = " The words on top name the regimes of the optimum." if left.texts else ""
+    cells = [
+        [value if isinstance(value, str) else f"{value:.4g}" for value in row] for row in best[list(_BEST)].to_numpy()
+    ]
+    return Section(
+        title,
+        [
+            Picture(first, f"The forecast at each radius and rate.{regimes}"),
+            Picture(second, "What robustness costs: each radius at its best rate."),
+            Table(cells, header=list(_BEST.values())),
+        ],
+    )

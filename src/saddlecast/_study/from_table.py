@@ -1,0 +1,125 @@
+"""A study of a user's table."""
+
+from typing import Any
+
+import numpy as np
+
+from saddlecast._checks import Array, choice
+from saddlecast._problem.data import Samples
+from saddlecast._problem.problem import Problem
+from saddlecast._progress import progress_bar
+from saddlecast._tables.table import Chunk, Table
+from saddlecast._theory.gaussian_fit import GaussianFit
+from saddlecast.losses._loss import as_loss
+
+from .study import DEFAULT_HORIZON, Study
+
+# A forecast reads every row a thousand times, so a table with more cells than this is sampled.
+_MOST_CELLS = 2**22
+_FEWEST_ROWS_PER_COLUMN = 10
+_MOST_CELLS_WHEN_WIDE = 2**24
+
+
+def study_of_table(
+    table: Table,
+    *,
+    grid: dict[str, list[Any]],
+    when: dict[str, Any],
+    runs: int | None = None,
+    seed: int = 0,
+    loss: str | None = None,
+    positive: str | None = None,
+    holdout: float = 0.0,
+    intercept: bool = True,
+) -> Study:
+    """`grid` must have the radius, and gets defaults for the rest."""
+    chosen = as_loss(loss or ("logistic" if table.classes else "squared"))
+    if chosen._needs_labels and not table.classes:
+        raise ValueError(
+            f"The {chosen.name} loss needs two classes. {table.task_sentence} Pass --task, or another --loss."
+        )
+    targets, d = _Targets(table, positive), len(table.feature_names)
+    most_rows = max(_MOST_CELLS // d, min(_FEWEST_ROWS_PER_COLUMN * d, _MOST_CELLS_WHEN_WIDE // d))
+    rng, settings = np.random.default_rng(seed), {"loss": chosen, "fit_intercept": intercept}
+    notes, whole_fit = table.notes, None
+    if table.row_count <= most_rows:
+        rows = table.read()
+    else:
+        rows, fit = _sample_and_fit(table, targets, most_rows, rng)
+        whole_fit = fit.problem(**settings)
+        notes += (
+            f"The forecast and the real runs use {most_rows:,} rows drawn at random from the {table.row_count:,}. "
+            "The Gaussian fit and the check for heavy rows use them all.",
+        )
+
+    def samples(which: Any) -> Samples:
+        some = Samples(rows.features[which], targets(rows.targets[which]))
+        some._columns, some._row_numbers = table.feature_names, rows.rows[which]
+        return some
+
+    held = rng.permutation(len(rows.rows)) < round(holdout * len(rows.rows))
+    problem = Problem(samples(~held), radius=0.0, validation=samples(held) if held.any() else None, **settings)  # type: ignore[arg-type]
+    grid = {"learning_rate": ["auto"], "ridge": [0.0], "batch_size": [1]} | grid
+    if whole_fit is not None:
+        problem = problem._with(_heavy_rows=whole_fit._heavy_rows)
+        if "epochs" in when:
+            when = {"epochs": when["epochs"] * table.row_count / most_rows}
+    kept_out = f", of which {held.sum():,} are held out" if held.any() else ""
+    facts = {
+        "Data": f"{table.name}: {table.row_count:,} rows{kept_out}, and {d:,} numeric columns.",
+        "Task": f"{table.task_sentence} {targets.sentence}",
+        "Units": table.radius_sentence,
+    }
+    return Study(
+        title=table.name,
+        problem=problem,
+        grid=grid,
+        when=when or {"times": DEFAULT_HORIZON},
+        runs=runs,
+        seed=seed,
+        facts=facts,
+        notes=notes,
+        whole_fit=whole_fit,
+    )
+
+
+class _Targets:
+    """Turns a table's targets into ±1 for classes, and into standard deviations if the table is scaled."""
+
+    def __init__(self, table: Table, positive: str | None) -> None:
+        name, classes = table.target.name, table.classes
+        self._positive: int | None = None
+        self._centre, self._unit = 0.0, 1.0
+        if positive is not None and not classes:
+            raise ValueError(f"--positive names a class. {table.task_sentence} Leave it out, or pass --task.")
+        if positive is None and len(classes) > 2:
+            raise ValueError(
+                f"{name!r} has {len(classes)} classes, and a forecast is for two. "
+                f"Set one against the rest, as with --positive {classes[0]!r}."
+            )
+        if classes:
+            self._positive = classes.index(classes[-1] if positive is None else choice("class", positive, classes))
+            self.sentence = f"It tells {name} = {classes[self._positive]} from the rest."
+        elif table.scaled:
+            self._centre, self._unit = table.target.mean, table.target_deviation or 1.0  # type: ignore[union-attr]
+            self.sentence = f"The risks measure {name} in its standard deviations, each of which is {self._unit:.4g}."
+        else:
+            self.sentence = f"The risks measure {name} in its own units."
+
+    def __call__(self, targets: Array) -> Array:
+        if self._positive is None:
+            return (targets - self._centre) / self._unit
+        return np.where(targets == self._positive, 1.0, -1.0)
+
+
+def _sample_and_fit(table: Table, targets: _Targets, size: int, rng: np.random.Generator) -> tuple[Chunk, GaussianFit]:
+    """In one pass, a uniform sample of the rows and the Gaussian fit of them all."""
+    wanted, parts = np.sort(rng.choice(table.row_count, size, replace=False)), []
+    fit = GaussianFit(classifies=bool(table.classes), column_names=table.feature_names)
+    with progress_bar(table.row_count, "fit", unit="row") as bar:
+        for chunk in table.chunks():
+            here = wanted[slice(*np.searchsorted(wanted, [fit.rows, fit.rows + len(chunk.rows)]))] - fit.rows
+            parts.append([column[here] for column in chunk])
+            fit.add(chunk.features, targets(chunk.targets), chunk.rows)
+            bar.update(len(chunk.rows))
+    return Chunk(*map(np.concatenate, zip(*parts, strict=True))), fit

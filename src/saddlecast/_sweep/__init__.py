@@ -1,0 +1,1 @@
+"""Forecasts and simulations over a grid of settings, on threads or on a cluster."""
