@@ -22,7 +22,7 @@ cpu_timed = partial(timed, clock=time.process_time)
 
 
 class Regression:
-    """Fᵢ = ½(Ψ(aᵢᵀx) − bᵢ)² on Gaussian rows with noisy targets. Ψ(s) = s + bend·sin s, so a bend makes F non-convex."""
+    """Fᵢ = ½(Ψ(aᵢᵀx) − bᵢ)² on Gaussian rows with noisy targets. Ψ(s) = s + bend·sin s, so F need not be convex."""
 
     def __init__(self, rows, variables, bend=0.0):
         rng = np.random.default_rng(0)

@@ -1,8 +1,22 @@
 from . import sets
 from ._minimize_max import minimize_max
+from ._regression import fit_worst_case
 from ._regularity import Regularity
 from ._results import Progress, Result, WorstCaseResult
 from ._solve import solve
 from ._steps import Steps
+from ._worst_group import WorstGroupClassifier, WorstGroupRegressor
 
-__all__ = ["Progress", "Regularity", "Result", "Steps", "WorstCaseResult", "minimize_max", "sets", "solve"]
+__all__ = [
+    "Progress",
+    "Regularity",
+    "Result",
+    "Steps",
+    "WorstCaseResult",
+    "WorstGroupClassifier",
+    "WorstGroupRegressor",
+    "fit_worst_case",
+    "minimize_max",
+    "sets",
+    "solve",
+]

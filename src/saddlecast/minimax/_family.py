@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
-from saddlecast._checks import Array, choice, require_memory
+from saddlecast._checks import Array, choice, finite_array, require_memory
 from saddlecast.minimax._calls import NotFiniteError, returned
 from saddlecast.minimax._differences import Differences, complex_step
 from saddlecast.minimax.sets import Box
@@ -53,7 +54,16 @@ class Sample:
 class Family:
     """The user's functions. No point outside the box is ever passed to them."""
 
-    def __init__(self, fun: Callable, jac: Any, vjp: Callable | None, args: tuple, box: Box) -> None:
+    def __init__(
+        self,
+        fun: Callable,
+        x0: ArrayLike,
+        *,
+        jac: Any = None,
+        vjp: Callable | None = None,
+        args: Any = (),
+        bounds: Any = None,
+    ) -> None:
         if not callable(fun):
             raise TypeError(f"fun must be a function that returns one value for each case, not {fun!r}.")
         if vjp is not None and not callable(vjp):
@@ -66,9 +76,12 @@ class Family:
             choice("jac", jac, ("2-point", "3-point", "cs"))
         elif not (jac is None or jac is True or callable(jac)):
             raise TypeError(f"jac must be a function, True, None or the name of a difference scheme, not {jac!r:.80}.")
-        self._fun, self._jac, self._vjp, self._args, self.box = fun, jac, vjp, args, box
+        self._fun, self._jac, self._vjp, self._args = fun, jac, vjp, args if isinstance(args, tuple) else (args,)
+        x = np.atleast_1d(finite_array("x0", x0, ndim=(0, 1)))
+        self.box = _as_box(bounds, x)
+        self.start = self.box.project(x)
         differenced = vjp is None and jac in (None, "2-point", "3-point")
-        self.differences = Differences(lambda x: self.trial(x).values, box) if differenced else None
+        self.differences = Differences(lambda x: self.trial(x).values, self.box) if differenced else None
         self.size = self.evaluations = self.derivatives = 0
         self.budget = np.inf
         self.noise = 0.0
@@ -153,3 +166,25 @@ class Family:
             return gradient
 
         return pull
+
+
+def _as_box(bounds: Any, x: Array) -> Box:
+    """The bounds, with one entry for each variable."""
+    if bounds is None:
+        box = Box(-np.inf, np.inf)
+    elif isinstance(bounds, Box):
+        box = bounds
+    elif hasattr(bounds, "lb") and hasattr(bounds, "ub"):
+        box = Box(bounds.lb, bounds.ub)
+    else:
+        try:
+            lower = [-np.inf if low is None else float(low) for low, _ in bounds]
+            upper = [np.inf if high is None else float(high) for _, high in bounds]
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"bounds must hold one (low, high) pair for each variable, or be a Bounds or a Box, not {bounds!r:.80}."
+            ) from None
+        box = Box(lower, upper)
+    if box.lower.shape not in ((), (1,), x.shape):
+        raise ValueError(f"bounds covers {box.lower.size} variables, but x0 has {x.size}.")
+    return Box(np.broadcast_to(box.lower, x.shape), box.upper)

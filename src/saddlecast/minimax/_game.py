@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,13 @@ class Point:
     z: Array
     grad_x: Array
     grad_y: Array
+    residuals: tuple[Array, Array]
+    """The directions of steepest descent in x and of steepest ascent in y, within the sets."""
+
+    @property
+    def stationarity(self) -> float:
+        """The larger of dist(0, ∇ₓf + N_X(x)) and dist(0, −∇ᵧf + N_Y(y)), from the gradients held here."""
+        return max(map(length, self.residuals))
 
 
 class Game:
@@ -49,9 +56,31 @@ class Game:
         parts = _partition(blocks, x.size)
         self._blocks = [(part, self.x_set._factor(part, x.shape)) for part in parts] if len(parts) > 1 else []
         try:
-            self.start = Point(x, y, x, self.grad_x(x, y), self.grad_y(x, y))
+            self.start = self.point(x, y, x, self.grad_y(x, y))
         except NotFiniteError as error:
             raise ValueError(f"{error} is not finite at the start; choose x0 and y0 where it is.") from None
+
+    def point(self, x: Array, y: Array, z: Array, grad_y: Array) -> Point:
+        """An iterate, at the cost of one call of `grad_x`."""
+        grad_x = self.grad_x(x, y)
+        return Point(x, y, z, grad_x, grad_y, (self.x_set.tangent(x, -grad_x), self.y_set.tangent(y, grad_y)))
+
+    def start_at(self, x: Array, y: Array) -> Point:
+        """A fresh start from the nearest point in the sets."""
+        x, y = self.x_set.project(x), self.y_set.project(y)
+        return self.point(x, y, x, self.grad_y(x, y))
+
+    def refreshed(self, point: Point) -> Point:
+        """The same iterate, with `grad_y` taken at its own y."""
+        grad_y = self.grad_y(point.x, point.y)
+        return replace(point, grad_y=grad_y, residuals=(point.residuals[0], self.y_set.tangent(point.y, grad_y)))
+
+    def measure(self, point: Point) -> float:
+        """The stationarity of exactly this x and y."""
+        try:
+            return self.refreshed(point).stationarity
+        except NotFiniteError:
+            return math.inf
 
     def grad_x(self, x: Array, y: Array) -> Array:
         return self._call("grad_x", x, y, x.shape)
@@ -71,16 +100,14 @@ class Game:
             x.flat[part] = factor.project(x.flat[part] - primal * (gradient.flat[part] + pull.flat[part]))
         return x
 
-    def stationarity(self, point: Point) -> float:
-        """The larger of dist(0, ∇ₓf + N_X(x)) and dist(0, −∇ᵧf + N_Y(y)), from the gradients that the point holds."""
-        descent, ascent = self.x_set.tangent(point.x, -point.grad_x), self.y_set.tangent(point.y, point.grad_y)
-        return max(length(descent), length(ascent))
-
     def _call(self, name: str, x: Array, y: Array, shape: tuple[int, ...]) -> Array:
         if not (np.isfinite(x).all() and np.isfinite(y).all()):
             raise NotFiniteError("An iterate")
         self.evaluations += 1
-        gradient = returned(name, self._gradients[name](x.copy(), y.copy()))
+        try:
+            gradient = returned(name, self._gradients[name](x.copy(), y.copy()))
+        except OverflowError as error:  # The math module raises this where NumPy returns infinity.
+            raise NotFiniteError(name) from error
         if gradient.shape != shape:
             if gradient.size != 1 or math.prod(shape) != 1:
                 raise ValueError(f"{name} returned shape {gradient.shape}, but {name[-1]}0 has shape {shape}.")

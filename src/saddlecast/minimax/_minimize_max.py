@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saddlecast._checks import Array, count, finite_array, real
+from saddlecast._checks import count, real
 from saddlecast._outcome import Status, warn
 from saddlecast.minimax._calls import NotFiniteError
 from saddlecast.minimax._family import Family
@@ -14,7 +14,6 @@ from saddlecast.minimax._monitor import Callback, Monitor
 from saddlecast.minimax._regularity import examine
 from saddlecast.minimax._results import WorstCaseResult
 from saddlecast.minimax._search import Search
-from saddlecast.minimax.sets import Box
 
 
 def minimize_max(
@@ -67,21 +66,25 @@ def minimize_max(
         >>> result.x.round(6), round(result.value, 6)
         (array([2., 1.]), 5.0)
     """
-    x = np.atleast_1d(finite_array("x0", x0, ndim=(0, 1)))
-    tol = real("tol", tol, low=0, high=1)
     budget = None if max_evaluations is None else count("max_evaluations", max_evaluations)
-    box = _as_box(bounds, x)
-    family = Family(fun, jac, vjp, args if isinstance(args, tuple) else (args,), box)
-    with Monitor(callback, progress) as monitor, np.errstate(all="ignore"):
+    family = Family(fun, x0, jac=jac, vjp=vjp, args=args, bounds=bounds)
+    result = find_minimum(family, tol=tol, budget=budget, monitor=Monitor(callback, progress))
+    if result.status not in (Status.CONVERGED, Status.STOPPED):
+        warn(result.message)
+    return result
+
+
+def find_minimum(family: Family, *, tol: float, budget: int | None, monitor: Monitor) -> WorstCaseResult:
+    """The run itself, which leaves any warning to its caller."""
+    with monitor, np.errstate(all="ignore"):
+        tol = real("tol", tol, low=0, high=1)
         try:
-            search = Search(family, box.project(x), budget)
+            search = Search(family, budget)
         except NotFiniteError as error:
             raise ValueError(f"{error} is not finite at x0; start from a point where it is.") from None
         status, message = search.run(tol, monitor)
         sample, weights, reading = search.answer
-        active, regularity = examine(sample, weights, reading, box, tol)
-    if status not in (Status.CONVERGED, Status.STOPPED):
-        warn(message)
+        active, regularity = examine(sample, weights, reading, family.box, tol)
     return WorstCaseResult(
         x=sample.x,
         y=weights,
@@ -97,25 +100,3 @@ def minimize_max(
         derivatives=family.derivatives,
         history=monitor.history(),
     )
-
-
-def _as_box(bounds: Any, x: Array) -> Box:
-    """The bounds, with one entry for each variable."""
-    if bounds is None:
-        box = Box(-np.inf, np.inf)
-    elif isinstance(bounds, Box):
-        box = bounds
-    elif hasattr(bounds, "lb") and hasattr(bounds, "ub"):
-        box = Box(bounds.lb, bounds.ub)
-    else:
-        try:
-            lower = [-np.inf if low is None else float(low) for low, _ in bounds]
-            upper = [np.inf if high is None else float(high) for _, high in bounds]
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"bounds must hold one (low, high) pair for each variable, or be a Bounds or a Box, not {bounds!r:.80}."
-            ) from None
-        box = Box(lower, upper)
-    if box.lower.shape not in ((), (1,), x.shape):
-        raise ValueError(f"bounds covers {box.lower.size} variables, but x0 has {x.size}.")
-    return Box(np.broadcast_to(box.lower, x.shape), box.upper)

@@ -1,6 +1,7 @@
 """The merit with the functions linearised, and its minimum over a box by Newton's method."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,7 +99,7 @@ class Model:
         free = ~((low & (gradient >= 0)) | (high & (gradient <= 0))) & (metric.diagonal() > 0)
         complete = True
         while free.any():
-            solve = inverse(metric if free.all() else metric[np.ix_(free, free)], lambda: self._parts(support, free))
+            solve = inverse(metric if free.all() else metric[np.ix_(free, free)], partial(self._parts, support, free))
             direction = np.zeros_like(step)
             direction[free] = -solve(gradient[free])
             blocked = (low & (direction < 0)) | (high & (direction > 0))

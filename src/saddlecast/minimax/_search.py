@@ -32,8 +32,8 @@ class State(NamedTuple):
 class Search:
     """One run from one start."""
 
-    def __init__(self, family: Family, x: Array, budget: int | None) -> None:
-        self._family = family
+    def __init__(self, family: Family, budget: int | None) -> None:
+        self._family, x = family, family.start
         family.budget = budget or np.inf
         try:
             start = family.linearise(family.trial(x))
@@ -64,7 +64,7 @@ class Search:
 
     def _iterate(self, tol: float, monitor: Monitor) -> Status:
         iteration, yardstick, family = self._iteration, self._yardstick, self._family
-        state = mark = self.answer
+        state = self.answer
         lowest, calmest, idle, restarts = state.value, state.reading.stationarity, 0, 0
         while True:
             if state.reading.stationarity <= tol or idle >= _PATIENCE:

@@ -1,17 +1,21 @@
 """Smoothed-GDA for any smooth problem that is concave in the maximiser."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlecast._checks import count, real
 from saddlecast._outcome import Status, warn
-from saddlecast.minimax._game import Blocks, Game, Gradient, NotFiniteError, Point, SetLike
+from saddlecast.minimax._adaptive import Adaptive
+from saddlecast.minimax._calls import NotFiniteError
+from saddlecast.minimax._game import Blocks, Game, Gradient, Point, SetLike
 from saddlecast.minimax._monitor import Callback, Monitor
 from saddlecast.minimax._results import Result
+from saddlecast.minimax._runaway import Runaway
 from saddlecast.minimax._steps import Steps
+
+_ITERATIONS = 20_000
 
 
 def solve(
@@ -22,39 +26,64 @@ def solve(
     *,
     x_set: SetLike = None,
     y_set: SetLike = None,
-    steps: Steps,
+    steps: Steps | None = None,
     blocks: Blocks = None,
     tol: float = 1e-6,
     max_iterations: int | None = None,
     callback: Callback | None = None,
+    progress: bool = True,
 ) -> Result:
-    """Find a stationary point of min over x in X of max over y in Y of f(x, y), where f is concave in y."""
+    """Find a stationary point of min over x in X of max over y in Y of f(x, y), where f is concave in y.
+
+    This is Smoothed-GDA (Zhang, Xiao, Sun and Luo, 2020), and f need not be convex in x. Stationarity is the larger
+    of dist(0, ∇ₓf + N_X(x)) and dist(0, −∇ᵧf + N_Y(y)), where N is the normal cone. For the largest of finitely many
+    functions, `minimize_max` is much faster.
+
+    Args:
+        grad_x: `grad_x(x, y)` returns ∇ₓf, in the shape of x.
+        grad_y: `grad_y(x, y)` returns ∇ᵧf, in the shape of y.
+        x0: The minimiser's start, of any shape. One outside its set is projected onto it.
+        y0: The same for the maximiser.
+        x_set: X: one of `sets`, or a function that projects onto a closed convex set. None is the whole space.
+        y_set: The same for Y.
+        steps: Fixed parameters, for exactly the paper's iteration. Without them the steps adapt, and back off from
+            points where a gradient is not finite.
+        blocks: For Smoothed-BGDA, which updates the blocks of x in turn: their number, a list of their sizes, or a
+            list of slices or of indices into the flattened x. X must be a product of one set for each block.
+        tol: The goal for `stationarity`, in the gradients' own units.
+        max_iterations: By default 20,000, or 100,000 with fixed steps.
+        callback: Called with a `Progress` after each iteration. To stop, it returns True or raises `StopIteration`.
+        progress: Whether a slow run shows a bar on a terminal.
+
+    Returns:
+        The last iterate.
+
+    Warns:
+        SaddlecastWarning: If it ends short of the tolerance, unless the callback stopped it.
+
+    Examples:
+        On f = xy, plain gradient descent-ascent circles for ever:
+
+        >>> result = solve(lambda x, y: y, lambda x, y: x, [1.0], [1.0])
+        >>> result.success, bool(abs(result.x[0]) < 1e-6)
+        (True, True)
+    """
+    if not (steps is None or isinstance(steps, Steps)):
+        raise TypeError(f"steps must be a Steps, or None to let them adapt, not {steps!r}.")
     tol = real("tol", tol, low=0)
-    budget = 100_000 if max_iterations is None else count("max_iterations", max_iterations, low=0)
-    monitor = Monitor(callback, False)
-    with np.errstate(all="ignore"):
+    budget = _ITERATIONS * (5 if steps else 1)
+    if max_iterations is not None:
+        budget = count("max_iterations", max_iterations, low=0)
+    with Monitor(callback, progress) as monitor, np.errstate(all="ignore"):
         game = Game((grad_x, grad_y), (x0, y0), (x_set, y_set), blocks)
-        point, status = game.start, Status.EXHAUSTED
-        monitor.record(game.evaluations, game.stationarity(point))
-        iterates = _fixed(game, steps)
-        while monitor.iterations < budget:
-            try:
-                point = next(iterates)
-            except NotFiniteError:
-                status = Status.DIVERGED
-                break
-            estimate = game.stationarity(point)
-            monitor.advance(game.evaluations, estimate, x=point.x, y=point.y, z=point.z)
-            if estimate <= tol and _measure(game, point) <= tol:
-                status = Status.CONVERGED
-                break
-            if monitor.stopped:
-                status = Status.STOPPED
-                break
-        measure = _measure(game, point)
-    message = f"The run ended ({status}) with stationarity {measure:.2g}."
-    if status not in (Status.CONVERGED, Status.STOPPED):
-        warn(message)
+        point, status, cause = _iterate(game, steps, tol, budget, monitor)
+        measure = point.stationarity if status.success else game.measure(point)
+    if measure <= tol:
+        status, message = Status.CONVERGED, f"Converged: stationarity is {measure:.2g}, within tol={tol:g}."
+    else:
+        message = f"{cause} Stationarity is {measure:.2g}, above tol={tol:g}."
+        if status is not Status.STOPPED:
+            warn(message)
     return Result(
         x=point.x,
         y=point.y,
@@ -67,8 +96,30 @@ def solve(
     )
 
 
-def _measure(game: Game, point: Point) -> float:
-    return game.stationarity(replace(point, grad_y=game.grad_y(point.x, point.y)))
+def _iterate(game: Game, steps: Steps | None, tol: float, budget: int, monitor: Monitor) -> tuple[Point, Status, str]:
+    """The last iterate, and why it is the last."""
+    point, runaway = game.start, Runaway(game.start, budget)
+    iterates = iter(Adaptive(game)) if steps is None else _fixed(game, steps)
+    monitor.record(game.evaluations, point.stationarity)
+    while True:
+        try:
+            if point.stationarity <= tol and (checked := game.refreshed(point)).stationarity <= tol:
+                return checked, Status.CONVERGED, ""
+            if monitor.stopped:
+                return point, Status.STOPPED, "The callback stopped the run."
+            if verdict := runaway.verdict(point, monitor.iterations):
+                return point, *verdict
+            if monitor.iterations == budget:
+                return point, Status.EXHAUSTED, f"All {budget:,} iterations are spent; raise max_iterations or tol."
+            new = next(iterates, None)
+        except NotFiniteError as error:
+            return point, Status.DIVERGED, f"{error} is not finite after this point; shorten the steps, or give none."
+        if new is None:
+            advice = "check that both gradients are right, smooth and finite near the result, or raise tol"
+            verdict = runaway.verdict(point, monitor.iterations, stuck=True)
+            return point, *(verdict or (Status.STALLED, f"No step makes progress; {advice}."))
+        point = new
+        monitor.advance(game.evaluations, point.stationarity, x=point.x, y=point.y, z=point.z)
 
 
 def _fixed(game: Game, steps: Steps) -> Iterator[Point]:
@@ -78,5 +129,5 @@ def _fixed(game: Game, steps: Steps) -> Iterator[Point]:
         x = game.descend(point, smoothing=steps.smoothing, primal=steps.primal)
         ascent = game.grad_y(x, point.y)
         y = game.y_set.project(point.y + steps.dual * ascent)
-        point = Point(x, y, point.z + steps.averaging * (x - point.z), game.grad_x(x, y), ascent)
+        point = game.point(x, y, point.z + steps.averaging * (x - point.z), ascent)
         yield point

@@ -1,0 +1,85 @@
+"""Worst-case regression: the parameters of any smooth model that make its largest residual least."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from saddlecast._checks import Array, finite_array
+from saddlecast.minimax._calls import returned
+from saddlecast.minimax._minimize_max import minimize_max
+from saddlecast.minimax._results import WorstCaseResult
+
+
+def fit_worst_case(
+    model: Callable[[Any, Array], ArrayLike],
+    features: Any,
+    targets: ArrayLike,
+    x0: ArrayLike,
+    *,
+    jac: Callable[[Any, Array], Any] | None = None,
+    vjp: Callable[[Any, Array, Array], ArrayLike] | None = None,
+    **options: Any,
+) -> WorstCaseResult:
+    """Fit a smooth model Ψ so that its largest residual is least: min over x of maxᵢ |Ψ(ξᵢ, x) − ℓᵢ|.
+
+    This has the same minimisers as the paper's min maxᵢ ½(Ψ(ξᵢ, x) − ℓᵢ)². Each row gives two functions, its residual
+    and minus that, which bend less than its square does.
+
+    Args:
+        model: `model(features, x)` returns one prediction for each row.
+        features: The inputs ξ, passed on as they are.
+        targets: The values ℓ to predict.
+        x0: The parameters to start from.
+        jac: `jac(features, x)` returns the predictions' Jacobian, dense or sparse, with a column for each parameter.
+        vjp: In place of `jac`: `vjp(features, x, weights)` returns the gradient of `weights @ model(features, x)`.
+            With neither, the derivatives are finite differences.
+        **options: `bounds`, `tol`, `max_evaluations`, `callback` and `progress`, as in `minimize_max`.
+
+    Returns:
+        The parameters as `x`, and the largest absolute residual as `value`. `values`, `y` and `active` go by row: the
+        absolute residuals, the rows' weights, and the rows that decide the fit.
+
+    Examples:
+        The line nearest to t² on [0, 1] is t − 1/8:
+
+        >>> t = np.linspace(0, 1, 101)
+        >>> fit = fit_worst_case(lambda t, x: x[0] + x[1] * t, t, t**2, [0, 0])
+        >>> fit.x.round(6), fit.active
+        (array([-0.125,  1.   ]), array([  0,  50, 100]))
+    """
+    for name, function in (("model", model), ("jac", jac), ("vjp", vjp)):
+        if not callable(function) and (function is not None or name == "model"):
+            raise TypeError(f"{name} must be a function of the features and the parameters, not {function!r:.80}.")
+    wanted = finite_array("targets", targets, ndim=1)
+    rows = len(wanted)
+
+    def both_signs(x: Array) -> Array:
+        predictions = returned("model", model(features, x))
+        if predictions.shape != wanted.shape:
+            raise ValueError(f"model returned shape {predictions.shape}, but targets has shape {wanted.shape}.")
+        return np.concatenate([predictions - wanted, wanted - predictions])
+
+    if jac is not None:
+        options["jac"] = lambda x: _mirrored(jac(features, x), (rows, x.size))
+    if vjp is not None:
+        options["vjp"] = lambda x, weights: vjp(features, x, weights[:rows] - weights[rows:])
+    result = minimize_max(both_signs, x0, **options)
+    return replace(
+        result,
+        y=result.y[:rows] + result.y[rows:],
+        values=np.abs(result.values[:rows]),
+        active=np.unique(result.active % rows),
+    )
+
+
+def _mirrored(jacobian: Any, shape: tuple[int, int]) -> Any:
+    """The Jacobian above its negative."""
+    if not sparse.issparse(jacobian):
+        jacobian = returned("jac", jacobian)
+    if jacobian.shape != shape:
+        raise ValueError(f"jac returned shape {jacobian.shape}; it needs {shape}: targets by parameters.")
+    return (sparse.vstack if sparse.issparse(jacobian) else np.vstack)([jacobian, -jacobian])

@@ -1,0 +1,192 @@
+"""Linear models that make the worst group's risk least, as scikit-learn estimators."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit, log_softmax, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from saddlecast._checks import Array, count, finite_array, real
+from saddlecast._outcome import SaddlecastWarning, warn
+from saddlecast.minimax._family import Family
+from saddlecast.minimax._group_risk import GroupRisks
+from saddlecast.minimax._minimize_max import find_minimum
+from saddlecast.minimax._monitor import Monitor
+
+
+class _ConvergenceWarning(SaddlecastWarning, ConvergenceWarning):
+    """A filter for either parent catches it."""
+
+
+class _WorstGroupModel(BaseEstimator, ABC):
+    def __init__(
+        self, *, ridge: float = 1e-4, fit_intercept: bool = True, tol: float = 1e-6, max_iter: int = 10_000
+    ) -> None:
+        self.ridge = ridge
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def fit(self, X: Any, y: ArrayLike, sample_group: ArrayLike | None = None) -> Self:
+        """Fit the model.
+
+        Args:
+            X: The rows: an array, a DataFrame or a sparse matrix.
+            y: One target or label a row.
+            sample_group: Each row's group, as labels of any kind. Several columns make a group of each combination.
+                None puts all rows in one group, which gives an ordinary fit.
+        """
+        ridge, budget = real("ridge", self.ridge, low=0), count("max_iter", self.max_iter)
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise TypeError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
+        table, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
+        codes, groups = _groups(sample_group, len(y))
+        targets = self._targets(y, reset=True)
+        risks = GroupRisks(table, targets, codes, self._loss, ridge=ridge, intercept=bool(self.fit_intercept))
+        family = Family(risks, risks.start, **risks.derivatives())
+        result = find_minimum(family, tol=self.tol, budget=budget, monitor=Monitor(None, True))
+        self._keep(*risks.model(result.x))
+        self.group_risks_ = self._mean_losses(self._linear(table), targets, codes, groups)
+        self.group_weights_ = pd.Series(result.y, groups, name="weight")
+        self.n_iter_, self.result_ = result.evaluations, result
+        if not result.success:
+            warn(
+                f"The fit ended as {result.status}, with stationarity {result.stationarity:.2g} above "
+                f"tol={self.tol:g}. Raise ridge, max_iter or tol.",
+                _ConvergenceWarning,
+            )
+        return self
+
+    def group_risks(self, X: Any, y: ArrayLike, sample_group: ArrayLike) -> pd.Series:
+        """Each group's mean loss on these rows, without the ridge term."""
+        check_is_fitted(self)
+        table, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, reset=False)
+        return self._mean_losses(self._linear(table), self._targets(y, reset=False), *_groups(sample_group, len(y)))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    @abstractmethod
+    def _targets(self, y: Any, *, reset: bool) -> Array:
+        """The targets, with a column for each output of the model."""
+
+    @abstractmethod
+    def _loss(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        """Each row's loss, and its derivatives in the scores."""
+
+    def _keep(self, coefficients: Array, intercepts: Array) -> None:
+        self.coef_: Array = coefficients
+        self.intercept_: Any = intercepts
+
+    def _linear(self, table: Any) -> Array:
+        return table @ self.coef_.T + self.intercept_
+
+    def _scores(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self._linear(validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False))
+
+    def _mean_losses(self, scores: Array, targets: Array, codes: NDArray[np.intp], groups: pd.Index) -> pd.Series:
+        losses = self._loss(scores.reshape(targets.shape), targets)[0]
+        return pd.Series(np.bincount(codes, losses) / np.bincount(codes), groups, name="risk")
+
+
+class WorstGroupRegressor(RegressorMixin, _WorstGroupModel):
+    """The linear model with the least value of max over groups of ½·(mean squared error) + ½·ridge·‖w‖².
+
+    Args:
+        ridge: The penalty on the coefficients. It depends on the columns' units, so standardise them.
+        fit_intercept: Whether to fit an intercept, which is not penalised.
+        tol: The goal for `minimize_max`'s stationarity.
+        max_iter: The most passes over the rows.
+
+    Attributes:
+        coef_: The coefficients w.
+        intercept_: The intercept.
+        group_risks_: Each group's mean loss on the training rows, as a Series.
+        group_weights_: The worst-case mixture of the groups. An ordinary fit to that mixture gives this same model.
+        n_iter_: The number of passes over the rows.
+        result_: The solver's `WorstCaseResult`.
+    """
+
+    def predict(self, X: Any) -> Array:
+        """The predicted targets."""
+        return self._scores(X)
+
+    def _targets(self, y: Any, *, reset: bool) -> Array:
+        return finite_array("y", y)[:, None]
+
+    def _loss(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        residuals = scores - targets
+        return residuals[:, 0] ** 2 / 2, residuals
+
+    def _keep(self, coefficients: Array, intercepts: Array) -> None:
+        super()._keep(coefficients[0], intercepts[0])
+
+
+class WorstGroupClassifier(ClassifierMixin, _WorstGroupModel):
+    """Logistic regression with the least value of max over groups of (mean cross-entropy) + ½·ridge·‖w‖².
+
+    More than two classes share one softmax. The arguments and attributes are those of `WorstGroupRegressor`, with
+    `classes_`, and with `coef_` and `intercept_` shaped as in scikit-learn's `LogisticRegression`.
+    """
+
+    def decision_function(self, X: Any) -> Array:
+        """The logits: one for each class, or with two classes that of the second."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each class."""
+        scores = self._scores(X)
+        return expit(scores * [-1, 1]) if scores.shape[1] == 1 else softmax(scores, axis=1)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest class."""
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+    def _targets(self, y: Any, *, reset: bool) -> Array:
+        if reset:
+            check_classification_targets(y)
+            self.classes_ = np.unique(y)
+            if len(self.classes_) < 2:
+                raise ValueError(f"y holds one class, {self.classes_.tolist()[0]!r}; a classifier needs at least two.")
+        marks = y[:, None] == self.classes_
+        if not (known := marks.any(axis=1)).all():
+            raise ValueError(f"y holds {y[~known].tolist()[0]!r}, which is not one of the fitted classes.")
+        return marks[:, 1:].astype(float) if len(self.classes_) == 2 else marks.astype(float)
+
+    def _loss(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        if scores.shape[1] == 1:
+            signs = 1 - 2 * targets
+            return np.logaddexp(0, signs * scores)[:, 0], signs * expit(signs * scores)
+        logs = log_softmax(scores, axis=1)
+        return -(targets * logs).sum(axis=1), np.exp(logs) - targets
+
+
+def _groups(sample_group: Any, rows: int) -> tuple[NDArray[np.intp], pd.Index]:
+    """Each row's group as a number, and the groups' labels in order."""
+    if sample_group is None:
+        return np.zeros(rows, dtype=np.intp), pd.Index(["all"])
+    if not isinstance(sample_group, pd.Series | pd.DataFrame | list | tuple):
+        sample_group = np.atleast_1d(sample_group)
+    labels = pd.DataFrame(sample_group)
+    if len(labels) != rows:
+        raise ValueError(f"sample_group has {len(labels)} entries, but X has {rows} rows.")
+    if (missing := labels.isna().any(axis=1).to_numpy()).any():
+        raise ValueError(f"sample_group is missing in row {missing.argmax()}; give such rows a group of their own.")
+    grouped = labels.groupby(list(labels.columns), observed=True)
+    groups = grouped.size().index
+    return grouped.ngroup().to_numpy(), groups.set_names([name or None for name in groups.names])
