@@ -27,7 +27,7 @@ class Curvature:
         if not 0 < curvature < np.inf:
             return
         known = self.diagonal > 0
-        diagonal = self.diagonal
+        diagonal: Array = self.diagonal
         if not known.all():
             both = known & (guess > 0)
             factor = np.median(diagonal[both] / guess[both]) if both.any() else 1.0
@@ -36,9 +36,9 @@ class Curvature:
         along, across = step @ (diagonal * step), change[known] @ (change[known] / diagonal[known])
         if not (0 < along < np.inf and 0 < across < np.inf):
             return
-        factor = np.sqrt(across / along)
-        diagonal = diagonal * factor
-        kept = np.maximum(1 - diagonal * step**2 / (along * factor), 1e-3)
+        stretch = np.sqrt(across / along)
+        diagonal = diagonal * stretch
+        kept = np.maximum(1 - diagonal * step**2 / (along * stretch), 1e-3)
         self.diagonal = diagonal * kept + change**2 / curvature
         root = np.sqrt(curvature)
         self._steps = np.vstack([self._steps[1 - self._memory :], step / root])

@@ -44,7 +44,7 @@ class DenseIteration(Iteration):
             self.damping /= length
         elif agreement > 0.5:
             self.damping /= 5
-        primal_movement = length * (target.step @ hessian @ target.step + merit.smoothing @ target.step**2)
+        primal_movement = length * float(target.step @ hessian @ target.step + merit.smoothing @ target.step**2)
         dual_movement = np.sum((self.weights - merit.weights) ** 2) / self.dual
         if dual_movement > (_LAG_IF_HARD if model.hard else _LAG) * primal_movement:
             self.dual *= 4

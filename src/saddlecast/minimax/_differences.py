@@ -37,7 +37,7 @@ class Differences:
         top = values.argmax()
         precision = np.clip(noise / sizes[top], EPSILON, 1e-5)
         jacobian = np.zeros((values.size, x.size))
-        for index in np.flatnonzero(self._box.lower < self._box.upper):
+        for index in np.flatnonzero(self._box.lower < self._box.upper).tolist():
             jacobian[:, index] = self._column(x, values, index, sizes, np.cbrt(precision))
         self._terms = np.abs(jacobian[top]) @ np.abs(x)
         np.divide(max(noise, EPSILON * sizes[top]), self.steps, out=self.error, where=self.steps > 0)

@@ -86,14 +86,14 @@ class MatrixFreeIteration(Iteration):
             x = self.family.box.project(origin + length * direction)
             if np.array_equal(x, origin if best is None else best.sample.x):
                 break
-            slope, rise = start.gradient @ (x - origin), np.inf
+            slope, rise = float(start.gradient @ (x - origin)), np.inf
             try:
                 trial = self.family.trial(x)
                 value, weights = merit.at(x - merit.anchor, trial.values - merit.level)
                 rise = value - start.value
                 if slope < 0 and rise <= rounding + 1e-4 * slope:
                     place = self._place(merit, self.family.linearise(trial), value, weights)
-                    new_slope = place.gradient @ (x - origin)
+                    new_slope = float(place.gradient @ (x - origin))
                     if rise > -rounding and new_slope > -0.9 * slope:
                         # The values are too close to tell apart, but the slopes show an overshoot.
                         rise = (slope + new_slope) / 2

@@ -40,4 +40,5 @@ class Merit:
         """ψ less `level`, and the dual step, where x − z is `offset`."""
         weights = self.ascend(heights)
         change = weights - self.weights
-        return weights @ heights - change @ change / (2 * self.dual) + self.smoothing @ offset**2 / 2, weights
+        value = weights @ heights - change @ change / (2 * self.dual) + self.smoothing @ offset**2 / 2
+        return float(value), weights

@@ -46,7 +46,7 @@ class Model:
 
     def guess(self, step: Array, heights: Array) -> Guess:
         value, weights = self._merit.at(self._offset + step, heights)
-        return Guess(step, heights, value + step @ self._hessian @ step / 2, weights)
+        return Guess(step, heights, value + float(step @ self._hessian @ step) / 2, weights)
 
     def minimise(self, start: Guess) -> Guess:
         """The least value. Newton's method is quick when few functions come or go, and is tried first."""
@@ -64,7 +64,7 @@ class Model:
             pull = self._hessian @ best.step + self._merit.smoothing * (self._offset + best.step)
             gradient = best.weights @ self._jacobian + pull
             direction, complete = self._newton(best.step, gradient, support)
-            slope = gradient @ direction
+            slope = float(gradient @ direction)
             if not slope < 0:
                 return best, complete
             best, whole = self._search(best, direction, slope, pull)
@@ -161,7 +161,7 @@ class Model:
     def _exact_length(self, start: Guess, direction: Array, rates: Array, slope: float, pull: Array) -> float:
         """The zero of the model's slope along a line, which is increasing and piecewise linear."""
         merit = self._merit
-        stiffness = max(direction @ self._hessian @ direction + merit.smoothing @ direction**2, 0.0)
+        stiffness = max(float(direction @ self._hessian @ direction + merit.smoothing @ direction**2), 0.0)
         low, high, length = 0.0, np.inf, 1.0
         for _ in range(60):
             weights = merit.ascend(start.heights + length * rates)

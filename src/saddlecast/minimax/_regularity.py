@@ -51,7 +51,7 @@ def examine(
     independent = _independent(sample, active, free, reading.slope_scales)
     smallest = float(weights[active].min())
     return active, Regularity(
-        strictly_complementary=smallest > negligible and independent,
+        strictly_complementary=bool(smallest > negligible) and independent,
         independent=independent,
         smallest_weight=smallest,
         margin=float(depths[~is_active].min(initial=np.inf)),

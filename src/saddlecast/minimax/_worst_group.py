@@ -47,7 +47,7 @@ class _WorstGroupModel(BaseEstimator, ABC):
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TypeError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         table, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
-        codes, groups = _groups(sample_group, len(y))
+        codes, groups = _groups(sample_group, table.shape[0])
         targets = self._targets(y, reset=True)
         risks = GroupRisks(table, targets, codes, self._loss, ridge=ridge, intercept=bool(self.fit_intercept))
         family = Family(risks, risks.start, **risks.derivatives())
@@ -68,7 +68,8 @@ class _WorstGroupModel(BaseEstimator, ABC):
         """Each group's mean loss on these rows, without the ridge term."""
         check_is_fitted(self)
         table, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, reset=False)
-        return self._mean_losses(self._linear(table), self._targets(y, reset=False), *_groups(sample_group, len(y)))
+        codes, groups = _groups(sample_group, table.shape[0])
+        return self._mean_losses(self._linear(table), self._targets(y, reset=False), codes, groups)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

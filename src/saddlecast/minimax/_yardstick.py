@@ -88,7 +88,7 @@ class Yardstick:
         family = self._family
 
         def evaluate(x: Array) -> float:
-            return weights @ (family.trial(family.box.project(x)).values - sample.values)
+            return float(weights @ (family.trial(family.box.project(x)).values - sample.values))
 
         try:
             return measure_noise(evaluate, sample.x, self._inward(sample.x, 1e-4 * self.sizes(sample.x)) * 1e4)
