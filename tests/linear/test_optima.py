@@ -118,14 +118,14 @@ def test_unfinished_fit_warns_and_its_gap_is_still_true(kind, norm, max_iter):
 @pytest.mark.parametrize("columns", [20, 400])
 def test_zeros_are_exactly_those_of_the_optimality_conditions(kind, columns):
     X, y = table(kind, 300, columns)
-    model = kind(0.12, norm="linf").fit(X, y)
-    w, tight = model.coef_.ravel(), kind(0.12, norm="linf", tol=1e-11).fit(X, y).coef_.ravel()
+    model = kind(0.12, norm="linf", tol=1e-11).fit(X, y)
+    w, tight = kind(0.12, norm="linf").fit(X, y).coef_.ravel(), model.coef_.ravel()
     assert 0 < np.count_nonzero(w) < columns
     assert np.array_equal(w != 0, np.abs(tight) > 1e-8)
     if kind is AdversarialClassifier:
-        chances = 1 / (1 + np.exp(y * model.decision_function(X) - 0.12 * np.abs(w).sum()))
+        chances = 1 / (1 + np.exp(y * model.decision_function(X) - 0.12 * np.abs(tight).sum()))
         pulls = np.abs(X.T @ (chances * y)) / (0.12 * chances.sum())
-        assert np.array_equal(w != 0, pulls > 1 - 1e-3)
+        assert np.array_equal(w != 0, pulls > 1 - 2e-5)
 
 
 @every_model

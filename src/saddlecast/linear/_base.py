@@ -187,7 +187,7 @@ class AdversarialModel(BaseEstimator, ABC):
 
     def _radius(self, training: Training) -> float:
         if isinstance(self.radius, str):
-            rows = effective_rows(training.weights.sum(), training.weights @ training.weights)
+            rows = effective_rows(training.weights)
             return chance_radius(training.variances[training.attacked], rows, self.norm)
         return float(self.radius)
 

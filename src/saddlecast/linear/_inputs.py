@@ -54,9 +54,10 @@ def attacked_columns(exempt: Columns | None, count: int, names: Any) -> Mask:
     return attacked
 
 
-def effective_rows(total: float, squares: float) -> float:
-    """How many rows weights of this sum and sum of squares stand for: their sum, unless they were scaled down."""
-    return max(total, total / squares * total)
+def effective_rows(weights: Array) -> float:
+    """How many rows these weights stand for: their sum, unless they were scaled down."""
+    shares = weights / weights.sum()
+    return float(max(weights.sum(), 1 / (shares @ shares)))
 
 
 def chance_radius(variances: Array, rows: float, norm: str) -> float:

@@ -23,3 +23,11 @@ def steepest(weights: Array, norm: str) -> Array:
         return np.sign(weights)
     length = np.linalg.norm(weights, axis=-1, keepdims=True)
     return weights / np.where(length > 0, length, 1.0)
+
+
+def into_ball(vector: Array, radius: float, norm: str) -> Array:
+    """The nearest perturbation of at most this radius."""
+    if norm == "linf":
+        return np.clip(vector, -radius, radius)
+    length = np.linalg.norm(vector)
+    return vector if length <= radius else vector * (radius / length)

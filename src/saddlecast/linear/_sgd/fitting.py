@@ -7,13 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from ..._outcome import ComputationError, Status
+from .._exact.equations import FACTOR_WIDTH
 from .._inputs import chance_radius, effective_rows
 from .._training import Fit, Settings, Training
-from .certificate import objective_of
+from .certificate import lower_bound, objective_of
 from .run import Course, Run
 
 _PILOT_ROWS = 1000
 _LEAST_STEPS = 200_000
+_DOUBTFUL_GAP = 0.1
 
 
 class Stream:
@@ -37,7 +39,8 @@ class Stream:
         epochs = self.settings.epochs or max(-(-_LEAST_STEPS // rows), 5)
         self._run = run = self._start(training, rows, rows * epochs)
         run.take(training, epochs)
-        return self._report(run, training, epochs)
+        fit = self._report(run, training, epochs)
+        return _certified(fit, training) if training.table.shape[1] <= FACTOR_WIDTH else fit
 
     def add(self, training: Training) -> Fit:
         """Make one pass over a chunk."""
@@ -54,7 +57,7 @@ class Stream:
     def _start(self, pilot: Training, rows: int, horizon: int | None) -> Run:
         radius, weights = self.settings.radius, pilot.weights
         if radius is None:
-            worth = effective_rows(weights.sum(), weights @ weights) / len(weights)
+            worth = effective_rows(weights) / len(weights)
             radius = chance_radius(pilot.variances[pilot.attacked], worth * rows, pilot.norm)
         return Run(pilot, Course(radius, self.settings.learning_rate, horizon), np.random.default_rng(self._seed))
 
@@ -66,8 +69,21 @@ class Stream:
             raise ComputationError(
                 f"SGD overflowed within {run.rows:,} steps. Lower learning_rate, or leave it 'auto'."
             )
-        message = f"SGD has taken {run.rows:,} rows."
+        message = f"SGD has taken {run.rows:,} rows. Its distance from the optimum has not been measured."
         return Fit(coefficients, intercepts, run.course.radius, objective, np.nan, passes, Status.OK, message)
+
+
+def _certified(fit: Fit, training: Training) -> Fit:
+    bound = lower_bound(training, fit.coefficients, fit.intercepts, fit.radius)
+    gap = max(1 - bound / fit.objective, 0.0) if fit.objective else 0.0
+    if gap <= _DOUBTFUL_GAP:
+        message = f"After {fit.iterations:,} epoch(s), the objective is within a relative {gap:.1e} of the optimum."
+        return fit._replace(gap=gap, message=message)
+    message = (
+        f"After {fit.iterations:,} epoch(s) of SGD the relative duality gap is {gap:.2g}, so the model may be far from "
+        "the optimum. Standardise the columns, raise epochs, or use solver='exact'."
+    )
+    return fit._replace(gap=gap, status=Status.EXHAUSTED, message=message)
 
 
 def _joined(parts: list[Training], keep_below: int) -> Training:
