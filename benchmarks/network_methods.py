@@ -2,9 +2,8 @@
 
 Usage: python benchmarks/network_methods.py MNIST_FOLDER
 
-Work is counted in sweeps of one image through the network: 1 for its logits, 2 for an attack step and 3 for a training
-pass. The finite-maximum methods spend 1 + 2·3·2 + 3·3 = 22 on an image. PGD training can spend the same either on
-longer attacks or on more images, so it runs both ways.
+Each run is the quick recipe, cut short to the same work. Work is counted in sweeps of one image through the network: 1
+for its logits, 2 for an attack step and 3 for a training pass. A cheaper method therefore sees more images.
 """
 
 import sys
@@ -17,17 +16,18 @@ from _timing import timed
 
 from saddlecast.torch import ConvNet, Recipe, evaluate, read_images, train
 
-EPOCHS, SEEDS = 0.5, (0, 1, 2)
+SWEEPS, SEEDS = 540_000, (0, 1, 2)
 METHODS = {
-    "Smoothed-GDA, p = 0.2": {},
-    "Smoothed-GDA, p = 0": {"smoothing": 0},
-    "Hard maximum": {"method": "hard-max"},
-    "PGD training, 9 steps": {"method": "pgd", "attack_steps": 9},
-    "PGD training, 3 steps": {"method": "pgd", "attack_steps": 3},
+    "Smoothed-GDA, two targets": {"targets": 2},
+    "The same with p = 0": {"targets": 2, "smoothing": 0},
+    "Hard maximum, two targets": {"targets": 2, "method": "hard-max"},
+    "Smoothed-GDA, one target": {"targets": 1},
+    "PGD training": {"method": "pgd"},
 }
 
 
 def work(recipe):
+    """The sweeps that one image costs."""
     if recipe.method == "pgd":
         return 2 * recipe.attack_steps + 3
     return 1 + 2 * recipe.attack_steps * recipe.targets + 3 * (recipe.targets + 1)
@@ -41,7 +41,7 @@ def main(data):
     figures = {name: [] for name in METHODS}
     for seed in SEEDS:
         for name, changes in METHODS.items():
-            recipe = quick(epochs=EPOCHS * work(quick()) / work(quick(**changes)), **changes)
+            recipe = quick(epochs=SWEEPS / work(quick(**changes)) / len(training[1]), **changes)
             torch.manual_seed(seed)
             model = ConvNet()
             seconds, _ = timed(partial(train, model, training, recipe, seed=seed), clock=time.process_time)

@@ -124,7 +124,7 @@ _PAPER_DIGITS = _PAPER | {
     "learning_rate": 5e-4,
     "schedule": "drop",
 }
-_QUICK_DIGITS = {"epochs": 3, "overshoot": 1.1}
+_QUICK_DIGITS = {"epochs": 2, "batch_size": 32, "learning_rate": 4e-3, "overshoot": 1.2, "targets": 1}
 _COLOUR = {"radius": 0.031, "augment": True}
 _NAMED: dict[str, dict[str, dict[str, Any]]] = {
     "mnist": {"quick": _QUICK_DIGITS | {"radius": 0.3}, "paper": _PAPER_DIGITS | {"radius": 0.4}},
