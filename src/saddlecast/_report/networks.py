@@ -15,6 +15,7 @@ from saddlecast._report.page import Picture, Section, Table, write_page
 from saddlecast._storage import write_document
 from saddlecast.torch import Evaluation, Training, evaluate, pgd
 
+_DATASETS = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
 _TITLES = {
     "clean": "Clean",
     "fgsm": "FGSM",
@@ -106,7 +107,7 @@ def write_report(folder: Path, *, dataset: str, findings: Findings, runs: Mappin
         *_training_sections(runs),
     ]
     doubts = [*main.warnings, *(run.message for run in list(runs.values())[:1] if not run.success)]
-    title = "A robust network" if dataset == "npz" else f"A robust network for {dataset}"
+    title = f"A robust network for {_DATASETS[dataset]}" if dataset in _DATASETS else "A robust network"
     write_page(
         folder / "report.html", title=title, verdict=main.message, sound=not doubts, warnings=doubts, sections=sections
     )
