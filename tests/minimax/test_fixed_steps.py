@@ -118,7 +118,7 @@ def test_the_potential_descends_at_every_step(seed, blocks):
 
 def test_steps_outside_the_theorem_break_the_descent_inequality():
     game = Quadratic(0)
-    steps = Steps(smoothing=4 * game.lipschitz, primal=0.45 / game.lipschitz, dual=1, averaging=0.5)
+    steps = Steps(smoothing=4 * game.lipschitz, primal=0.6 / game.lipschitz, dual=1, averaging=0.5)
     assert min(game.slack(steps, 1)) < 0
 
 

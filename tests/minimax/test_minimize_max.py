@@ -72,17 +72,18 @@ def test_many_linear_functions_agree_with_the_linear_program(path):
 
 def test_products_alone_need_no_memory_for_a_jacobian():
     size = 20_000  # Its Jacobian would take 3.2 GB.
-    centres = np.linspace(1, 2, size)
+    centres = np.resize([1.0, 1.5, 2.0, 1.0], size)
     tracemalloc.start()
     result = minimize_max(
         lambda x: (x - centres) ** 2 + x @ x / size,
         np.zeros(size),
         vjp=lambda x, y: 2 * y * (x - centres) + 2 * y.sum() * x / size,
-        callback=lambda state: state.evaluations > 20,
+        tol=1e-4,
     )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert result.value < 3
+    # At the optimum every function is level: xᵢ = cᵢ − s, and s² + mean (c − s)² is least at half the mean of c.
+    assert result.value == pytest.approx(np.mean(centres**2) - centres.mean() ** 2 / 2, rel=1e-3)
     assert peak < 200 * 8 * size
 
 

@@ -101,3 +101,16 @@ def test_a_large_constant_does_not_loosen_the_test():
     problem = TWELVE["cb2"]
     result = minimize_max(lambda x: problem.fun(x) + 1e7, problem.start, jac=problem.jac)
     assert problem.fun(result.x).max() == pytest.approx(problem.optimum, abs=1e-6)
+
+
+def test_a_derivative_that_is_zero_but_for_rounding_at_the_start():
+    result = minimize_max(lambda x: 3 + (x[0] - 1) ** 2 + (x[1] - x[0] + 1e-17) ** 2, [0, 0], jac="cs")
+    assert_allclose(result.x, 1, atol=1e-6)
+
+
+def test_a_variable_that_has_grown_huge_does_not_loosen_the_test():
+    # The start's tiny amplitude makes the frequency look free, and it runs off to 1e12.
+    problem = replace(OTHERS["el_attar"], start=np.random.default_rng(0).normal(0, 1e-9, 6))
+    with warnings.catch_warnings(action="ignore", category=SaddlecastWarning):
+        result = run(problem, max_evaluations=300)
+    assert not result.success or result.value - result.y @ result.values < 1e-5

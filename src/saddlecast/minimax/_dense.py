@@ -41,7 +41,10 @@ class DenseIteration(Iteration):
         self._learn(step, change, hessian)
 
         if length < 1:
-            self.damping /= length
+            # Where the slopes have risen on the way, they will stiffen the pull by themselves.
+            steepest = np.maximum(self.sample.slopes(self.weights), self._slopes)
+            risen = np.sum((steepest * step) ** 2) / np.sum((self._slopes * step) ** 2)
+            self.damping *= max(1.0, 1 / (length * risen))
         elif agreement > 0.5:
             self.damping /= 5
         primal_movement = length * float(target.step @ hessian @ target.step + merit.smoothing @ target.step**2)

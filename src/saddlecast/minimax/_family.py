@@ -42,11 +42,15 @@ class Sample:
     matrix: Array | None = None
 
     def slopes(self, weights: Array) -> Array:
-        """For each variable, the root mean square of the functions' derivatives under these weights."""
+        """For each variable, the root mean square of the functions' derivatives, under the squared weights.
+
+        Plain weights would let a very steep function with next to no weight set the scale.
+        """
+        roots = weights / np.linalg.norm(weights)
         if self.matrix is not None:
             support = np.flatnonzero(weights)
-            return np.sqrt(weights[support] @ self.matrix[support] ** 2)
-        generator, roots = np.random.default_rng(0), np.sqrt(weights)
+            return np.sqrt(roots[support] ** 2 @ self.matrix[support] ** 2)
+        generator = np.random.default_rng(0)
         probes = [self.pull(roots * generator.standard_normal(roots.size)) for _ in range(_PROBES)]
         return np.sqrt(np.mean(np.square(probes), axis=0))
 

@@ -25,7 +25,8 @@ class Iteration(ABC):
         values = start.values
         slopes = start.slopes(np.full(values.size, 1 / values.size))
         spread = values.max() - np.median(values)
-        self.first_scale = max(spread, 1e-2 * np.linalg.norm(slopes * start.x), 1e-8 * abs(values.max())) or 1.0
+        seen, height = max(spread, 1e-2 * np.linalg.norm(slopes * start.x)), abs(values.max())
+        self.first_scale = seen if seen > 1e-6 * height else 1e-2 * height or 1.0
         """A guess at how far the maximum can fall, from which α and p start."""
         self.damping = 1 / self.first_scale
         self.dual = self.damping / min(values.size, start.x.size)
@@ -48,8 +49,10 @@ class Iteration(ABC):
         self.curvature = Curvature(self.sample.x.size, self.memory())
 
     def rescale(self, reading: Reading) -> None:
-        """Follow the slopes: at once when they rise, and slowly when they fall."""
+        """Follow the slopes: at once when they rise, and slowly when they fall. Keep α large enough to move y."""
         self._slopes = np.maximum(reading.slopes, self._slopes / 2)
+        if reading.span > 0:
+            self.dual = max(self.dual, 1e-3 / (reading.span * self.weights.size))
 
     def merit(self) -> Merit:
         return Merit(self.weights, self.dual, self.anchor, self.damping * self._slopes**2, self.sample.values.max())

@@ -84,7 +84,9 @@ def find_minimum(family: Family, *, tol: float, budget: int | None, monitor: Mon
             raise ValueError(f"{error} is not finite at x0; start from a point where it is.") from None
         status, message = search.run(tol, monitor)
         sample, weights, reading = search.answer
-        active, regularity = examine(sample, weights, reading, family.box, tol)
+        history = monitor.history()
+        fall = history["value"][0] - sample.values.max()
+        active, regularity = examine(sample, weights, reading, family.box, tol=tol, fall=fall)
     return WorstCaseResult(
         x=sample.x,
         y=weights,
@@ -98,5 +100,5 @@ def find_minimum(family: Family, *, tol: float, budget: int | None, monitor: Mon
         iterations=monitor.iterations,
         evaluations=family.evaluations,
         derivatives=family.derivatives,
-        history=monitor.history(),
+        history=history,
     )

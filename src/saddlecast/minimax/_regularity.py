@@ -39,19 +39,24 @@ class Regularity:
 
 
 def examine(
-    sample: Sample, weights: Array, reading: Reading, box: Box, tol: float
+    sample: Sample, weights: Array, reading: Reading, box: Box, *, tol: float, fall: float
 ) -> tuple[NDArray[np.intp], Regularity]:
     """The indices of the active functions, and the report on them."""
     resolution = min(10 * max(tol, 1e-8), 1e-3)
     depths = sample.values.max() - sample.values
     negligible = resolution / np.count_nonzero(weights)
-    is_active = (weights > negligible) | (depths <= resolution * reading.value_scale + reading.rounding)
+    # Where the weighted functions are flat they offer no scale, so the value and its `fall` from the start may supply one.
+    scale = max(reading.value_scale, min(abs(sample.values.max()), fall))
+    is_active = (weights > negligible) | (depths <= resolution * scale + reading.rounding)
     active = np.flatnonzero(is_active)
     free = (box.lower < sample.x) & (sample.x < box.upper)
     independent = _independent(sample, active, free, reading.slope_scales)
     smallest = float(weights[active].min())
+    # At a degenerate function the weight and the depth vanish together, so such a weight must clear its depth.
+    doubt = np.minimum(100 * ratio(depths[active], scale), np.sqrt(resolution) / 10) / active.size
+    weighted = bool((weights[active] > negligible + doubt).all())
     return active, Regularity(
-        strictly_complementary=bool(smallest > negligible) and independent,
+        strictly_complementary=weighted and independent,
         independent=independent,
         smallest_weight=smallest,
         margin=float(depths[~is_active].min(initial=np.inf)),

@@ -46,6 +46,7 @@ class Search:
         self._iteration = (DenseIteration if dense else MatrixFreeIteration)(family, start)
         self._yardstick = Yardstick(family, start, self._iteration.weights)
         self._first_x, self._first_value = x, float(start.values.max())
+        self._first_scale = self._iteration.first_scale
         self.answer = self._state()
         """The point that passed the test, or else the best one so far."""
 
@@ -83,7 +84,11 @@ class Search:
                     return Status.STALLED
                 idle, restarts = 0, restarts + 1
                 family.noise = yardstick.noise(state.sample, state.weights)
-                iteration.restart()
+                if restarts == 1:
+                    iteration.restart()
+                else:
+                    iteration = self._iteration = type(iteration)(family, self.answer.sample)
+                    state = self._state()
 
             secant = iteration.step(state.reading)
             if secant is None:
@@ -119,7 +124,7 @@ class Search:
 
     def _fall(self) -> float:
         """How far the maximum has fallen below zero, in units of the problem's scale at the start."""
-        return -self.answer.value / (abs(self._first_value) + self._iteration.first_scale)
+        return -self.answer.value / (abs(self._first_value) + self._first_scale)
 
     def _message(self, status: Status, tol: float) -> str:
         measure, value = self.answer.reading.stationarity, self.answer.value

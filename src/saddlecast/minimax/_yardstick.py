@@ -26,6 +26,7 @@ class Reading:
         slopes: The root mean square of the weighted functions' derivatives in each variable.
         value_scale: The size of a change in the maximum that counts as 1.
         slope_scales: The same for the derivative in each variable.
+        span: The change in the maximum that the gap, or a change in x of its own size, would make.
         rounding: The change in the maximum that rounding and noise can hide.
     """
 
@@ -34,6 +35,7 @@ class Reading:
     value_scale: float
     slope_scales: Array
     rounding: float
+    span: float
 
 
 class Yardstick:
@@ -48,6 +50,7 @@ class Yardstick:
         self._generator = np.random.default_rng(0)
         self._bend = self._probe(start, weights)
         self._steepest = self._bend
+        self._ceiling = float(np.abs(start.values).max() + start.slopes(weights) @ np.abs(start.x)) or np.inf
 
     def sizes(self, x: Array) -> Array:
         """How large each variable is."""
@@ -64,10 +67,11 @@ class Yardstick:
         slopes = sample.slopes(weights)
         self._steepest = np.maximum(self._steepest, slopes)
 
+        # An x that has run off to a great size must not excuse a gap as large as the problem was at the start.
         variation = float(slopes @ sizes)
-        value_scale = min(max(abs(worst), _VALUE_FLOOR * variation), variation)
+        value_scale = min(max(abs(worst), min(_VALUE_FLOOR * variation, self._ceiling)), variation)
         rounding = max(4 * EPSILON * (abs(worst) + variation), family.noise)
-        gap = max(weights @ (worst - sample.values) - rounding, 0.0)
+        gap = max(weights @ (worst - sample.values) - min(rounding, 1e-6 * self._ceiling), 0.0)
 
         # Gradients that cancel have their own size as a scale. Those that vanish need the value or the curvature.
         slope_scales = slopes + np.minimum(self._steepest, ratio(abs(worst), sizes) + _SLOPE_FLOOR * self._bend)
@@ -76,7 +80,9 @@ class Yardstick:
             residual = np.maximum(residual - np.minimum(family.differences.error, 1e-4 * slope_scales), 0.0)
 
         stationarity = float(max(ratio(gap, value_scale), ratio(residual, slope_scales).max()))
-        return Reading(stationarity, slopes, value_scale, slope_scales, rounding)
+        if not np.isfinite([stationarity, rounding, slope_scales.max()]).all():  # Against infinity, anything is small.
+            stationarity = np.inf
+        return Reading(stationarity, slopes, value_scale, slope_scales, rounding, max(variation, gap))
 
     def verify(self, sample: Sample, weights: Array) -> Reading:
         """The measure, with the curvature measured at this very point."""
