@@ -2,13 +2,14 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 from unittest import mock
 
 import torch
 from torch import distributed, nn
 
-from saddlecast.torch import Recipe, train
+from saddlecast.torch import ConvNet, Recipe, train
 
 folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
 torch.manual_seed(0)
@@ -38,6 +39,8 @@ for name, options in [
 ]:
     layers = nn.BatchNorm1d(8), nn.Dropout(0.2)
     results[name] = weights((images, labels), recipe, *layers, start=rank, validation=even, **options)
+with warnings.catch_warnings(action="error"):
+    train(ConvNet((1, 16, 16), 4), (torch.rand(4, 1, 16, 16), labels[:4]), Recipe(radius=0.1, epochs=2))
 assert own.exists() == (rank == 0)
 torch.save(results, folder / f"{rank}.pt")
 distributed.destroy_process_group()

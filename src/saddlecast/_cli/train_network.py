@@ -11,7 +11,7 @@ from saddlecast._cli._networks import read_runs, report, require_torch, shared_o
 @click.command("train-network")
 @shared_options
 @click.option(
-    "--recipe", type=click.Choice(["quick", "paper"]), default="quick", help="Minutes on a laptop, or hours on a GPU."
+    "--recipe", type=click.Choice(["quick", "paper"]), default="quick", help="One for a laptop, or one for a GPU."
 )
 @click.option("--network", type=click.Choice(["convnet", "resnet"]), help="[default: convnet for grey images]")
 @click.option("--method", type=click.Choice(["smoothed-gda", "hard-max", "pgd"]), help="[default: smoothed-gda]")

@@ -1,6 +1,7 @@
 """The processes that train together. With only one, every function here does nothing."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -53,6 +54,14 @@ def joined(device: torch.device) -> Iterator[None]:
         distributed.barrier()
     finally:
         distributed.destroy_process_group()
+
+
+@contextmanager
+def quiet_strides() -> Iterator[None]:
+    """Drop a false alarm of DistributedDataParallel's, about the stride of an axis of length 1 in a convolution."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+        yield
 
 
 def gathered(value: _Value) -> list[_Value]:

@@ -71,7 +71,7 @@ def train(
     real("checkpoint_seconds", checkpoint_seconds, low=0)
     device, threat = device_of(model), Threat(recipe.radius, recipe.norm, recipe.bounds)
     place = None if folder is None else Path(folder)
-    with _cluster.joined(device), borrowed_generators(device), torch.enable_grad():
+    with _cluster.joined(device), _cluster.quiet_strides(), borrowed_generators(device), torch.enable_grad():
         saved = _cluster.from_first(_checkpoint(place, resume) if place and _cluster.rank() == 0 else None)
         if seed is None:
             seed = saved["run"]["seed"] if saved else _cluster.from_first(secrets.randbits(32))
