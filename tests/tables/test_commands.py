@@ -191,6 +191,7 @@ def test_predict_gives_no_partial_answer(spoil, message, run, frame, save, tmp_p
         ("x,y\n1,2\n3,4\n", ["--radius", "-1"], "0 or more"),
         ("x,y\n1,2\n3,4\n", ["--radius", "nan"], "0 or more"),
         ("x,y\n1,2\n3,4\n", ["--separator", "::"], "one ASCII character"),
+        ("x,y\n1,2\n3,4\n", ["--epochs", "2"], "needs --solver sgd"),
     ],
 )
 def test_bad_input_leaves_an_existing_model_alone(text, options, message, run, save):
@@ -198,4 +199,12 @@ def test_bad_input_leaves_an_existing_model_alone(text, options, message, run, s
     result = run("train", save(text), "--target", "y", "--out", ".", *options)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr.splitlines()[-1]
+    assert old.read_text() == "the model from before"
+
+
+def test_a_fit_that_falls_short_of_its_certificate_leaves_an_existing_model_alone(run, save):
+    old = save("the model from before", "model.json")
+    result = run("train", EXAMPLES / "diabetes.csv", "--target", "progression", "--tol", 1e-30, "--out", ".")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "--tol" in result.stderr
     assert old.read_text() == "the model from before"

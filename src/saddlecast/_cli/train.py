@@ -33,7 +33,7 @@ def _radius(context: click.Context, option: click.Parameter, value: str) -> floa
     "--solver",
     type=click.Choice(["exact", "sgd"]),
     default="exact",
-    help="exact gives a certificate. sgd takes tables larger than memory.",
+    help="exact reaches the optimum. sgd takes tables larger than memory.",
 )
 @click.option(
     "--tol",

@@ -62,8 +62,10 @@ def _description(training: Training) -> list[str]:
 
 def _certificate(training: Training) -> str:
     model = training.model
-    if model.solver != "exact":
-        return "Not certified: SGD gives no bound on its distance from the optimum. --solver exact does."
+    if model.solver == "sgd" and np.isnan(model.duality_gap_):
+        return "Not certified: on a table this large, SGD gives no bound on its distance from the optimum."
+    if model.solver == "sgd" and not model.status_.success:
+        return f"Not certified: SGD stopped at a relative duality gap of {model.duality_gap_:.2g}."
     if model.status_ == Status.UNBOUNDED:
         return "No optimum to certify: a class can be separated even under the attack."
     gap = max(model.duality_gap_, np.finfo(float).eps)
@@ -184,14 +186,12 @@ def _coefficient_section(training: Training) -> Section:
 def _certificate_section(training: Training) -> Section:
     model, comparison = training.model, training.comparison
     rows = [("Solver", model.solver), ("Status", str(model.status_))]
-    if model.solver == "exact":
+    if not np.isnan(model.duality_gap_):
         rows += [
             ("Training objective", f"{model.objective_:.9g}"),
             ("Lower bound on any linear model's", f"{model.objective_ * (1 - model.duality_gap_):.9g}"),
-            ("Iterations", str(model.n_iter_)),
         ]
-    else:
-        rows.append(("Passes over the rows", str(model.epochs if training.streamed else model.n_iter_)))
+    rows.append(("Iterations" if model.solver == "exact" else "Epochs", f"{model.n_iter_:,}"))
     if not training.table.classes:
         size = np.linalg.norm(model.coef_[training.table.attackable], 2 if model.norm == "l2" else 1)
         rows.append(("Most that the attack can move any prediction", f"{model.radius_ * size:.4g}"))

@@ -20,6 +20,7 @@ from saddlecast.linear._inputs import chance_radius
 
 _FEWEST_ROWS = 5
 _STREAMED_EPOCHS = 3
+_MORE_EPOCHS = "Pass a larger --epochs, or --solver exact."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ def _fit_whole(table: Table, model: Any, holdout: float, rng: np.random.Generato
     require_memory(f"Fitting {table.name} in memory", 3 * table.nbytes, mend)
     examples = Examples(*table.read()[:2])
     labels = class_values(table.classes)[examples.targets.astype(int)] if table.classes else examples.targets
-    _refuse_failure(model.fit(examples.features, labels))
+    _require_certificate(model.fit(examples.features, labels))
     held = spread_evenly(examples.targets, bool(table.classes), rng) >= 1 - holdout
     if min(held.sum(), (~held).sum()) < _FEWEST_ROWS:
         return None
@@ -92,16 +93,15 @@ def _fit_stream(table: Table, model: Any, holdout: float, rng: np.random.Generat
         with progress_bar(model.epochs * model.stream_rows, "Training", unit=" rows") as bar:
             for _ in range(model.epochs):
                 for pile in piles:
-                    _refuse_failure(model.partial_fit(*pile, **classes))
+                    model.partial_fit(*pile, **classes)
                     if ordinary is not None:
-                        _refuse_failure(ordinary.partial_fit(*pile, **classes))
+                        ordinary.partial_fit(*pile, **classes)
                     bar.update(len(pile.targets))
+    model.n_iter_, model.objective_ = model.epochs, np.nan  # `partial_fit` leaves those of the last pile alone.
     return None if ordinary is None else compare(model, pile, held_out, rng, ordinary)
 
 
-def _refuse_failure(model: Any) -> None:
-    if model.status_ == Status.DIVERGED:
-        raise ComputationError("SGD diverged, so no model was saved. Look for extreme values, or pass --solver exact.")
+def _require_certificate(model: Any) -> None:
     if model.solver == "exact" and model.status_ in (Status.STALLED, Status.EXHAUSTED):
         raise ComputationError(
             f"The fit stopped at a relative duality gap of {model.duality_gap_:.1e}, so no model was saved. "
@@ -110,7 +110,7 @@ def _refuse_failure(model: Any) -> None:
 
 
 def _doubts(table: Table, model: Any, comparison: Comparison | None) -> list[str]:
-    doubts = [] if model.status_.success else [model.message_]
+    doubts = [model.message_] if model.status_ == Status.UNBOUNDED else []
     if not table.attackable.any():
         doubts.append("The table has no numeric column, so there is nothing to attack and the radius has no effect.")
     elif not np.atleast_2d(model.coef_)[:, table.attackable].any():
@@ -121,6 +121,8 @@ def _doubts(table: Table, model: Any, comparison: Comparison | None) -> list[str
     if comparison and comparison.exact_error is not None:
         doubts.append(
             f"SGD has not converged: its held-out error under attack is {comparison.robust[comparison.own]:.4g}, and "
-            f"an exact fit reaches {comparison.exact_error:.4g}. Pass a larger --epochs, or --solver exact."
+            f"an exact fit reaches {comparison.exact_error:.4g}. {_MORE_EPOCHS}"
         )
+    elif model.status_ == Status.EXHAUSTED:
+        doubts.append(f"SGD may not have converged: its duality gap is {model.duality_gap_:.2g}. {_MORE_EPOCHS}")
     return doubts

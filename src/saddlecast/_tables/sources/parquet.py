@@ -45,7 +45,7 @@ class ParquetSource:
             yield Cells(rows, [columns[name] for name in wanted]).where(~np.isin(rows, self._skipped))
 
     def _decoded(self, names: tuple[str, ...]) -> Iterator[dict[str, pa.Array]]:
-        if min(len(names) * _COLUMN_BYTES, 3 * self._largest_group) <= _DECODING_BYTES:
+        if min(len(names) * _COLUMN_BYTES, 5 * self._largest_group) <= _DECODING_BYTES:
             rows = batch_rows(len(names))  # The decoder leaves less room for these, so they are cut where it is cheap.
             yield from map(_by_name, self._read(names, min(rows, max(rows // 6, _DECODED_ROWS))))
             return
