@@ -2,6 +2,7 @@
 
 import io
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -202,9 +203,12 @@ def test_bad_input_leaves_an_existing_model_alone(text, options, message, run, s
     assert old.read_text() == "the model from before"
 
 
-def test_a_fit_that_falls_short_of_its_certificate_leaves_an_existing_model_alone(run, save):
+def test_a_fit_that_falls_short_of_its_certificate_leaves_an_existing_model_alone(run, save, monkeypatch):
+    monkeypatch.setattr(
+        "saddlecast._tables.training.AdversarialRegressor", partial(sc.AdversarialRegressor, max_iter=1)
+    )
     old = save("the model from before", "model.json")
-    result = run("train", EXAMPLES / "diabetes.csv", "--target", "progression", "--tol", 1e-30, "--out", ".")
+    result = run("train", EXAMPLES / "diabetes.csv", "--target", "progression", "--out", ".")
     assert (result.exit_code, result.stdout) == (1, "")
     assert "--tol" in result.stderr
     assert old.read_text() == "the model from before"

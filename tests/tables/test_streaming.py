@@ -39,7 +39,7 @@ def exact_fit(table, radius, **settings):
 
 @pytest.mark.usefixtures("streamed")
 def test_a_sorted_file_gives_the_exact_solvers_model(run, ordered):
-    ordered.to_parquet("table.parquet", row_group_size=3000)
+    ordered.to_parquet("table.parquet", index=False, row_group_size=3000)
     result = run("train", "table.parquet", "--target", "y", "--radius", 0.3, "--solver", "sgd", "--epochs", 4)
     assert (result.exit_code, result.stderr) == (0, "")
     assert "Not certified" in result.stdout
