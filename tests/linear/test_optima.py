@@ -177,7 +177,9 @@ def test_ill_conditioned_least_squares_keeps_its_digits():
     x = np.linspace(0, 1, 200)
     y = np.abs(x - 0.4)
     X = x[:, None] ** np.arange(1, 11)
-    assert AdversarialRegressor(0).fit(X, y).predict(X) == pytest.approx(np.polynomial.Legendre.fit(x, y, 10)(x), abs=1e-7)
+    assert AdversarialRegressor(0).fit(X, y).predict(X) == pytest.approx(
+        np.polynomial.Legendre.fit(x, y, 10)(x), abs=1e-7
+    )
 
 
 @every_model

@@ -34,7 +34,8 @@ class AdversarialRegressor(RegressorMixin, AdversarialModel):
         epochs: How many times SGD passes over the rows. `"auto"` is 5 for `fit`, or enough for 200,000 steps if that is
             more. For `partial_fit` it says how often you will send the stream, and `"auto"` is once.
         stream_rows: How many rows the stream of `partial_fit` has. With it the schedule can end when the rows do.
-        learning_rate: SGD's rate: `"auto"`, a number or a schedule, in the units of `saddlecast.simulate`.
+        learning_rate: SGD's rate. `"auto"` needs no tuning. A number or a schedule, in the units of
+            `saddlecast.simulate`, is followed exactly on the columns as they are.
         random_state: Seeds the order in which SGD takes the rows.
 
     Attributes:
@@ -43,9 +44,10 @@ class AdversarialRegressor(RegressorMixin, AdversarialModel):
         radius_: The radius that was used.
         attacked_: For each column, whether the attacker may change it.
         objective_: The objective at `coef_` and `intercept_`.
-        duality_gap_: No model has an objective below `objective_ * (1 - duality_gap_)`.
+        duality_gap_: No model has an objective below `objective_ * (1 - duality_gap_)`. It is NaN after
+            `partial_fit`, and after SGD on more than 2,500 columns.
         n_iter_: The exact solver's iterations, or SGD's passes.
-        learning_rate_: The rate that SGD followed, or None for the exact solver.
+        learning_rate_: SGD's rate or schedule, or None for the exact solver. A default one is for standardised columns.
         status_: How the fit ended. Anything but success is also a warning.
         message_: The same as a sentence.
 

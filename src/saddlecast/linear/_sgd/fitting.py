@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..._outcome import ComputationError, Status
+from ..._outcome import ComputationError, Status, warn
 from .._exact.equations import FACTOR_WIDTH
 from .._inputs import chance_radius, effective_rows
 from .._training import Fit, Settings, Training
 from .certificate import lower_bound, objective_of
-from .run import Course, Run
+from .run import Run
 
 _PILOT_ROWS = 1000
 _LEAST_STEPS = 200_000
 _DOUBTFUL_GAP = 0.1
+_RUNAWAY = 100.0  # This many times the objective of the zero model, at which a run starts, is divergence.
+_FEWEST_TO_JUDGE = 10
 
 
 class Stream:
@@ -40,7 +42,7 @@ class Stream:
         self._run = run = self._start(training, rows, rows * epochs)
         run.take(training, epochs)
         fit = self._report(run, training, epochs)
-        return _certified(fit, training) if training.table.shape[1] <= FACTOR_WIDTH else fit
+        return _certified(fit, training) if fit.status.success and training.table.shape[1] <= FACTOR_WIDTH else fit
 
     def add(self, training: Training) -> Fit:
         """Make one pass over a chunk."""
@@ -51,7 +53,13 @@ class Stream:
             horizon = rows * (self.settings.epochs or 1) if rows and enough else None
             self._run = run = self._start(training, rows or len(training.weights), horizon)
             self._pilot = None if enough else training
+        before = run.rows
         run.take(training, 1)
+        if rows and run.horizon and before <= run.horizon < run.rows:
+            warn(
+                f"The schedule was to end after {run.horizon:,} rows, and {run.rows:,} have come. SGD goes on at a "
+                "higher rate, which leaves more noise in the model. Raise stream_rows or epochs."
+            )
         return self._report(run, training, 1)
 
     def _start(self, pilot: Training, rows: int, horizon: int | None) -> Run:
@@ -59,18 +67,24 @@ class Stream:
         if radius is None:
             worth = effective_rows(weights) / len(weights)
             radius = chance_radius(pilot.variances[pilot.attacked], worth * rows, pilot.norm)
-        return Run(pilot, Course(radius, self.settings.learning_rate, horizon), np.random.default_rng(self._seed))
+        return Run(pilot, radius=radius, learning_rate=self.settings.learning_rate, horizon=horizon, seed=self._seed)
 
     def _report(self, run: Run, training: Training, passes: int) -> Fit:
         with np.errstate(over="ignore", invalid="ignore"):
             coefficients, intercepts = run.model
-            objective = objective_of(training, coefficients, intercepts, run.course.radius)
+            objective = objective_of(training, coefficients, intercepts, run.radius)
         if not np.isfinite(objective):
             raise ComputationError(
                 f"SGD overflowed within {run.rows:,} steps. Lower learning_rate, or leave it 'auto'."
             )
         message = f"SGD has taken {run.rows:,} rows. Its distance from the optimum has not been measured."
-        return Fit(coefficients, intercepts, run.course.radius, objective, np.nan, passes, Status.OK, message)
+        fit = Fit(coefficients, intercepts, run.radius, objective, np.nan, passes, Status.OK, message)
+        if self.settings.learning_rate is not None:
+            start = objective_of(training, 0 * coefficients, 0 * intercepts, 0.0)
+            if objective > _RUNAWAY * start > 0 and len(training.weights) >= _FEWEST_TO_JUDGE:
+                message = f"SGD is diverging: its objective has grown from {start:.3g} to {objective:.3g}. Lower learning_rate, or leave it 'auto'."
+                return fit._replace(status=Status.DIVERGED, message=message)
+        return fit
 
 
 def _certified(fit: Fit, training: Training) -> Fit:

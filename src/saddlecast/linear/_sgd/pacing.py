@@ -1,25 +1,108 @@
 """The learning rate that SGD takes when it is given none."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
+from scipy.special import expit
 
 from ..._checks import Array
-from ...schedules import InverseTime, Piecewise, Schedule
+from ..._outcome import ComputationError
+from ..._simulation.streaming import descend_rows
+from ..._theory.gaussian_fit import GaussianFit
+from ..._theory.planning import plan
+from ...losses._loss import as_loss
+from ...schedules import InverseTime, Piecewise
+from .._norms import dual_norm
 
-CURVATURES = {"squared": 1.0, "logistic": 0.25}
-"""The largest second derivative of each loss in the score."""
+_SHARPEST = {"squared": 1.0, "logistic": 0.25}  # The largest second derivative of each loss in the score.
+_PLANNED_COLUMNS = 1000
+_SCOUTING_STEPS = 20_000
 
 
-def open_ended(loss: str) -> Schedule:
-    """For standardised columns and a stream of unknown length."""
-    return InverseTime(0.5 / CURVATURES[loss], timescale=1.0, power=0.6)
+@dataclass(frozen=True)
+class Stepper:
+    """The loss and the attack, in the coordinates of a layout."""
+
+    loss: str
+    radius: float
+    norm: str
+    attacked: int
+
+    def descend(
+        self, x: Array, features: Array, targets: Array, weights: Array, order: np.ndarray, lengths: Array
+    ) -> None:
+        settings = vars(self) | {"loss": as_loss(self.loss)}
+        descend_rows(x, features, targets, weights, order=order, lengths=lengths, **settings)
+
+    def longest_steps(self, features: Array) -> Array:
+        """For each row, the longest step that cannot overshoot the minimum of that row's own loss."""
+        push = self.radius * (np.sqrt(self.attacked) if self.norm == "linf" else 1.0)
+        squares = (np.sqrt(np.einsum("ij,ij->i", features, features)) + push) ** 2
+        return 1 / np.maximum(_SHARPEST[self.loss] * squares, 1e-100)
 
 
-def annealed(loss: str, horizon: float) -> Schedule:
-    """For standardised columns: a slow decay, brought down to zero at the horizon."""
-    times = np.append(0, np.geomspace(1e-5, 1, 60)) * horizon
-    rates = 0.5 / CURVATURES[loss] * (1 - times / horizon) / np.sqrt(1 + times)
+@dataclass(frozen=True)
+class Pacer:
+    """Chooses schedules from a sample of standardised rows of equal weight."""
+
+    stepper: Stepper
+    features: Array
+    targets: Array
+    intercept: bool
+    rng: np.random.Generator
+
+    def open_ended(self) -> InverseTime:
+        """For a stream of unknown length."""
+        return InverseTime(0.5 / self._curvature, power=0.6)
+
+    def up_to(self, horizon: float) -> Piecewise:
+        """The plan for the sample's Gaussian fit where there is one, and otherwise a slow decay to zero."""
+        annealed, planned = _annealed(self._curvature, horizon), self._plan(horizon)
+        if planned is None or self.stepper.loss == "squared":
+            return planned or annealed
+        # Real classes leave the loss flatter than Gaussian ones do, so late in a long run the plan alone is too slow.
+        times = np.union1d(planned.times, annealed.times)
+        return Piecewise(times=times.tolist(), rates=np.maximum(planned(times), annealed(times)).tolist())
+
+    @property
+    def _dimension(self) -> int:
+        return self.features.shape[1] - self.intercept
+
+    def _plan(self, horizon: float) -> Piecewise | None:
+        stepper, features = self.stepper, self.features[:, : self._dimension]
+        if stepper.norm != "l2" or self._dimension > min(_PLANNED_COLUMNS, len(features) / 2):
+            return None
+        if not (np.ptp(features, axis=0).any() and np.ptp(self.targets)):
+            return None
+        fit = GaussianFit(classifies=stepper.loss == "logistic")
+        fit.add(features, self.targets)
+        problem = fit.problem(fit_intercept=self.intercept, radius=stepper.radius, loss=stepper.loss)
+        try:  # The steps on heavy rows are shortened one by one, so the whole plan need not slow down for them.
+            return plan(problem._with(_heavy_rows=None), horizon=horizon, progress=False)
+        except ComputationError:
+            return None
+
+    @cached_property
+    def _curvature(self) -> float:
+        """The loss's mean second derivative near the optimum. For the logistic loss, two short runs find it."""
+        stepper, features, signs = self.stepper, self.features, self.targets
+        curvature = _SHARPEST[stepper.loss]
+        if stepper.loss == "squared":
+            return curvature
+        steps = min(_SCOUTING_STEPS, 20 * len(signs))
+        x, longest = np.zeros(features.shape[1]), stepper.longest_steps(features)
+        for _ in range(2):
+            order = self.rng.integers(len(signs), size=steps)
+            rates = _annealed(curvature, steps / self._dimension)(np.arange(steps) / self._dimension)
+            lengths = np.minimum(rates / self._dimension, longest[order])
+            stepper.descend(x, features, signs, np.ones(len(signs)), order, lengths)
+            chances = expit(stepper.radius * dual_norm(x[: stepper.attacked], stepper.norm) - signs * (features @ x))
+            curvature = max(float(np.mean(chances * (1 - chances))), 0.01)
+        return curvature
+
+
+def _annealed(curvature: float, horizon: float) -> Piecewise:
+    times = np.append(0, np.geomspace(min(0.1, horizon / 100), horizon, 60))
+    rates = 0.5 / curvature * (1 - times / horizon) / np.sqrt(1 + times)
     return Piecewise(times=times.tolist(), rates=rates.tolist())
-
-
-def planned(features: Array, targets: Array, *, loss: str, radius: float, intercept: bool, horizon: float) -> Schedule:
-    return annealed(loss, horizon)
