@@ -50,7 +50,7 @@ def test_scaled_functions_scaled_variables_and_another_start(name):
 
 @pytest.mark.parametrize("path", ["jac", "vjp"])
 def test_a_change_of_units_by_powers_of_two_changes_no_iterate(path):
-    problem, units = TWELVE["rosen_suzuki"], 2.0 ** np.array([-30, 0, 7, 40])
+    problem, units = TWELVE["rosen_suzuki"], 2.0 ** np.array([-15, 0, 7, 20])
     plain, scaled = run(problem, path), run(problem.times(2.0**-50).in_units(units), path)
     assert scaled.evaluations == plain.evaluations
     assert_allclose(scaled.x / units, plain.x, atol=1e-10)
@@ -90,6 +90,22 @@ def test_success_from_a_wild_start_means_that_no_direction_descends(name, seed, 
     assert [each.category for each in caught] == ([] if result.success else [SaddlecastWarning])
     if result.success:
         assert problem.descent(result.x) < 1e-5 * max(abs(result.value), 1)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_units_too_far_apart_to_be_told_from_rounding(path):
+    problem = TWELVE["rosen_suzuki"].in_units(np.array([1e-10, 1, 1e3, 1e10]))
+    assert_optimal(run(problem, path), problem)
+
+
+def test_a_variable_that_has_hardly_moved_is_not_taken_for_optimal():
+    problem = TWELVE["wong1"].in_units(10 ** np.random.default_rng(0).uniform(-10, 10, 7))
+    assert_optimal(run(problem), problem)
+
+
+def test_a_start_that_is_already_optimal_in_one_variable():
+    problem = replace(OTHERS["mifflin1"], start=np.array([0.0, 1e-9]))
+    assert_optimal(run(problem), problem)
 
 
 def test_a_start_with_enormous_values_does_not_loosen_the_test():

@@ -31,7 +31,8 @@ class Iteration(ABC):
         self.damping = 1 / self.first_scale
         self.dual = self.damping / min(values.size, start.x.size)
         self.weights = np.full(values.size, 1 / values.size)
-        self._slopes = slopes
+        # A slope that symmetry makes zero, but for rounding, would let its variable fly off. It starts on a short rein.
+        self._slopes = np.where((start.x == 0) & (slopes < 1e-13 * slopes.max()), slopes.max(), slopes)
         self.restart()
         self.weights = self.merit().ascend(values - values.max())
 

@@ -45,7 +45,7 @@ def examine(
     resolution = min(10 * max(tol, 1e-8), 1e-3)
     depths = sample.values.max() - sample.values
     negligible = resolution / np.count_nonzero(weights)
-    # Where the weighted functions are flat they offer no scale, so the value and its `fall` from the start may supply one.
+    # Where the weighted functions are flat they offer no scale, so the value and its `fall` may supply one.
     scale = max(reading.value_scale, min(abs(sample.values.max()), fall))
     is_active = (weights > negligible) | (depths <= resolution * scale + reading.rounding)
     active = np.flatnonzero(is_active)

@@ -68,11 +68,13 @@ class Search:
         state = self.answer
         lowest, calmest, idle, restarts = state.value, state.reading.stationarity, 0, 0
         while True:
-            if state.reading.stationarity <= tol or idle >= _PATIENCE:
+            if idle >= _PATIENCE:
+                state = state._replace(reading=yardstick.reconsider(state.sample, state.weights, tol))
+            elif state.reading.stationarity <= tol:
                 state = state._replace(reading=yardstick.verify(state.sample, state.weights))
-                if state.reading.stationarity <= tol:
-                    self.answer = state
-                    return Status.CONVERGED
+            if state.reading.stationarity <= tol:
+                self.answer = state
+                return Status.CONVERGED
             if monitor.stopped:
                 return Status.STOPPED
             if self._fall() > 1e30:

@@ -1,5 +1,6 @@
 """The stationarity measure of a finite maximum, in terms that no change of units can alter."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ _VALUE_FLOOR = 1e-6
 _SLOPE_FLOOR = 1e-3
 # A variable that has gone to zero keeps this share of its first size.
 _MEMORY = 1e-2
+_MOST_PROBES = 20
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Yardstick:
         self._family, self._least = family, _MEMORY * np.abs(start.x)
         self._generator = np.random.default_rng(0)
         self._bend = self._probe(start, weights)
-        self._steepest = self._bend
+        self._steepest = self._bend.copy()
         self._ceiling = float(np.abs(start.values).max() + start.slopes(weights) @ np.abs(start.x)) or np.inf
 
     def sizes(self, x: Array) -> Array:
@@ -87,6 +89,25 @@ class Yardstick:
     def verify(self, sample: Sample, weights: Array) -> Reading:
         """The measure, with the curvature measured at this very point."""
         self._bend = self._probe(sample, weights)
+        return self.estimate(sample, weights)
+
+    def reconsider(self, sample: Sample, weights: Array, tol: float) -> Reading:
+        """`verify`, for a run that is stuck. A variable that began at its optimum has shown no slope to compare with.
+
+        So the few that fail are each moved downhill, just far enough to gain tol² of the value's scale. If the slope
+        has turned by then, its curvature h gives the variable the scale √(h·value_scale).
+        """
+        family, reading = self._family, self.verify(sample, weights)
+        descent = family.box.tangent(sample.x, -sample.pull(weights))
+        failing = np.flatnonzero(np.abs(descent) > tol * reading.slope_scales)
+        for index in failing if failing.size <= _MOST_PROBES else ():
+            step, x = tol**2 * reading.value_scale / descent[index], sample.x.copy()
+            x[index] += step
+            with suppress(NotFiniteError):
+                slope = family.linearise(family.trial(family.box.project(x))).pull(weights)[index]
+                if slope * step > 0:
+                    scale = np.sqrt((slope + descent[index]) / step * reading.value_scale)
+                    self._steepest[index] = max(self._steepest[index], scale)
         return self.estimate(sample, weights)
 
     def noise(self, sample: Sample, weights: Array) -> float:
