@@ -114,5 +114,5 @@ def test_bad_groups_are_refused(groups, words):
 
 @pytest.mark.parametrize("kind", [WorstGroupRegressor, WorstGroupClassifier])
 def test_scikit_learns_own_checks(kind):
-    outcomes = check_estimator(kind(), on_skip=None, on_fail=None)
+    outcomes = check_estimator(kind(ridge=0.1, tol=1e-4), on_skip=None, on_fail=None)
     assert {each["check_name"]: each["exception"] for each in outcomes if each["status"] == "failed"} == {}

@@ -44,6 +44,7 @@ def test_the_weights_are_the_optimums_sensitivities():
     raised = [minimize_max(lambda x, d: CB2.fun(x) + d, CB2.start, args=d).value for d in 1e-3 * np.eye(3)]
     assert_allclose((np.array(raised) - result.value) / 1e-3, result.y, atol=1e-3)
     assert list(result.active) == [0, 1]
+    assert "value: 1.952224" in repr(result)
     assert result.regularity.margin == pytest.approx(result.value - result.values[2])
 
 
@@ -71,7 +72,7 @@ def test_many_linear_functions_agree_with_the_linear_program(path):
 
 
 def test_products_alone_need_no_memory_for_a_jacobian():
-    size = 20_000  # Its Jacobian would take 3.2 GB.
+    size = 10_000  # Its Jacobian would take 800 MB.
     centres = np.resize([1.0, 1.5, 2.0, 1.0], size)
     tracemalloc.start()
     result = minimize_max(

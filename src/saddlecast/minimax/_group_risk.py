@@ -63,7 +63,8 @@ class GroupRisks:
 
     def _jacobian(self, x: Array) -> Array:
         slopes, weights = self._slopes_at(x), self._split(x)[0]
-        sums = [sparse.csr_array(self._means * column) @ self._table for column in slopes.T]
+        shares, rows, starts = self._means.data, self._means.indices, self._means.indptr
+        sums = [sparse.csr_array((shares * column[rows], rows, starts)) @ self._table for column in slopes.T]
         jacobian = np.stack([part.toarray() if sparse.issparse(part) else part for part in sums], axis=2)
         jacobian = (jacobian + self._ridge * weights).reshape(len(jacobian), -1)
         return np.hstack([jacobian, self._means @ slopes]) if self._intercept else jacobian

@@ -163,16 +163,19 @@ class Model:
         merit = self._merit
         stiffness = max(float(direction @ self._hessian @ direction + merit.smoothing @ direction**2), 0.0)
         low, high, length = 0.0, np.inf, 1.0
+        piece: NDArray[np.bool_] | None = start.weights > 0
         for _ in range(60):
             weights = merit.ascend(start.heights + length * rates)
             here = weights @ rates + pull @ direction + length * stiffness
-            if abs(here) <= -1e-3 * slope:
+            # A Newton step that stays on its piece is exact, whatever slope rounding leaves.
+            if abs(here) <= -1e-3 * slope or (piece is not None and np.array_equal(piece, weights > 0)):
                 return length
             low, high = (length, high) if here < 0 else (low, length)
-            active = rates[weights > 0]
+            piece = weights > 0
+            active = rates[piece]
             length -= here / (stiffness + merit.dual * np.sum((active - active.sum() / active.size) ** 2))
             if not low < length < high:
-                length = 2 * low if high == np.inf else np.sqrt(low * high) if low else high / 10
+                length, piece = 2 * low if high == np.inf else np.sqrt(low * high) if low else high / 10, None
             if high - low <= 1e-9 * low:
                 return high
         return low

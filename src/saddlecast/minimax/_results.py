@@ -1,6 +1,6 @@
 """What the solvers report, on the way and at the end."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,7 +38,7 @@ class Progress:
     value: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Result:
     """The outcome of `solve`.
 
@@ -61,7 +61,13 @@ class Result:
     stationarity: float
     iterations: int
     evaluations: int
-    history: dict[str, Array] = field(repr=False)
+    history: dict[str, Array]
+
+    def __repr__(self) -> str:
+        names = ("value", "x", "y", "active", "iterations", "evaluations")
+        with np.printoptions(threshold=10, precision=6):
+            lines = [f"  {name}: {getattr(self, name)}" for name in names if hasattr(self, name)]
+        return "\n".join([f"{type(self).__name__}. {self.message}", *lines])
 
     @property
     def success(self) -> bool:
@@ -75,7 +81,7 @@ class Result:
         return draw_convergence(ax, self.history["evaluations"], self.history["stationarity"])
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class WorstCaseResult(Result):
     """The outcome of `minimize_max`: a `Result`, with more to say about the functions.
 
@@ -91,7 +97,7 @@ class WorstCaseResult(Result):
     """
 
     value: float
-    values: Array = field(repr=False)
+    values: Array
     active: NDArray[np.intp]
     regularity: "Regularity"
     derivatives: int
