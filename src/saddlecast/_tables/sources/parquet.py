@@ -43,6 +43,7 @@ class ParquetSource:
             rows = np.arange(start, start + len(columns[wanted[0]]))
             start += len(rows)
             yield Cells(rows, [columns[name] for name in wanted]).where(~np.isin(rows, self._skipped))
+        pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow's allocator keeps.
 
     def _decoded(self, names: tuple[str, ...]) -> Iterator[dict[str, pa.Array]]:
         if min(len(names) * _COLUMN_BYTES, 5 * self._largest_group) <= _DECODING_BYTES:
