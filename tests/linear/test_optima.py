@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from linear.problems import KINDS, NORMS, objective, table
 from scipy import sparse
 from scipy.optimize import linprog
 from sklearn import datasets
@@ -17,7 +18,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import scale
 
-from linear.problems import KINDS, NORMS, objective, table
 from saddlecast import AdversarialClassifier, AdversarialRegressor, SaddlecastWarning
 from saddlecast.linear import radius_path
 

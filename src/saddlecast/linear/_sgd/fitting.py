@@ -18,6 +18,7 @@ _LEAST_STEPS = 200_000
 _DOUBTFUL_GAP = 0.1
 _RUNAWAY = 100.0  # This many times the objective of the zero model, at which a run starts, is divergence.
 _FEWEST_TO_JUDGE = 10
+_SLOW_DOWN = "Lower learning_rate, or leave it 'auto'."
 
 
 class Stream:
@@ -74,15 +75,13 @@ class Stream:
             coefficients, intercepts = run.model
             objective = objective_of(training, coefficients, intercepts, run.radius)
         if not np.isfinite(objective):
-            raise ComputationError(
-                f"SGD overflowed within {run.rows:,} steps. Lower learning_rate, or leave it 'auto'."
-            )
+            raise ComputationError(f"SGD overflowed within {run.rows:,} steps. {_SLOW_DOWN}")
         message = f"SGD has taken {run.rows:,} rows. Its distance from the optimum has not been measured."
         fit = Fit(coefficients, intercepts, run.radius, objective, np.nan, passes, Status.OK, message)
         if self.settings.learning_rate is not None:
             start = objective_of(training, 0 * coefficients, 0 * intercepts, 0.0)
             if objective > _RUNAWAY * start > 0 and len(training.weights) >= _FEWEST_TO_JUDGE:
-                message = f"SGD is diverging: its objective has grown from {start:.3g} to {objective:.3g}. Lower learning_rate, or leave it 'auto'."
+                message = f"SGD is diverging: its objective has grown from {start:.3g} to {objective:.3g}. {_SLOW_DOWN}"
                 return fit._replace(status=Status.DIVERGED, message=message)
         return fit
 

@@ -1,0 +1,86 @@
+"""The linear models on the real data sets that ship with scikit-learn.
+
+OMP_NUM_THREADS=1 python benchmarks/linear_quality.py [errors] [rates]
+"""
+
+import sys
+import warnings
+
+import numpy as np
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.model_selection import GridSearchCV, KFold, RepeatedKFold
+from sklearn.preprocessing import StandardScaler, scale
+
+from saddlecast import AdversarialClassifier, AdversarialRegressor, ComputationError, SaddlecastWarning
+from saddlecast.linear import robust_error
+from saddlecast.schedules import Linear
+
+ATTACKS = {"l2": 0.5, "linf": 0.1}
+SEEDS = range(20)
+
+
+def data_sets():
+    yield "diabetes", AdversarialRegressor, *datasets.load_diabetes(return_X_y=True)
+    yield "breast cancer", AdversarialClassifier, *datasets.load_breast_cancer(return_X_y=True)
+    X, digits = datasets.load_digits(return_X_y=True)
+    yield "digits, 0–4 or 5–9", AdversarialClassifier, X, digits > 4
+
+
+def ordinary(kind):
+    if kind is AdversarialRegressor:
+        return RidgeCV(np.logspace(-3, 4, 29))
+    model, folds = LogisticRegression(solver="newton-cholesky"), KFold(5, shuffle=True, random_state=0)
+    return GridSearchCV(model, {"C": np.logspace(-3, 3, 13)}, scoring="neg_log_loss", cv=folds)
+
+
+def held_out_errors():
+    """Clean and attacked error, over five folds repeated four times."""
+    print('| data | attack | ordinary | `radius="auto"` | trained at the attack\'s radius | folds won |')
+    for name, kind, X, y in data_sets():
+        errors = {norm: [] for norm in ATTACKS}
+        for train, test in RepeatedKFold(n_splits=5, n_repeats=4, random_state=0).split(X):
+            scaled = StandardScaler().fit(X[train]).transform(X)
+            plain = ordinary(kind).fit(scaled[train], y[train])
+            for norm, radius in ATTACKS.items():
+                ours = [kind(own, norm=norm).fit(scaled[train], y[train]) for own in ("auto", radius)]
+                threat = {"radius": [0, radius], "norm": norm}
+                errors[norm].append([robust_error(one, scaled[test], y[test], **threat) for one in (plain, *ours)])
+        form = ",.0f" if kind is AdversarialRegressor else ".1%"
+        for norm, found in errors.items():
+            cells = [f"{clean:{form}} / {attacked:{form}}" for clean, attacked in np.mean(found, axis=0)]
+            wins = sum(robust[1] < plain[1] for plain, _, robust in found)
+            print(f"| {name} | {norm}, {ATTACKS[norm]} | {' | '.join(cells)} | {wins} of {len(found)} |")
+
+
+def excess(exact, X, y, epochs, rate):
+    """The mean of SGD's objective over the optimum, less one."""
+    settings = {"solver": "sgd", "epochs": epochs, "learning_rate": rate}
+    try:
+        models = [type(exact)(exact.radius, **settings, random_state=seed).fit(X, y) for seed in SEEDS]
+    except ComputationError:
+        return np.inf
+    return np.mean([model.objective_ for model in models]) / exact.objective_ - 1
+
+
+def learning_rates():
+    """The default schedule against the best of a grid of constant rates, and of linear decays."""
+    warnings.simplefilter("ignore", SaddlecastWarning)  # Most rates of a grid are poor, and say so.
+    grid = 2 ** np.arange(-12, 6, 0.5)
+    print("| data | epochs | default | best constant rate | ratio | best linear decay |")
+    for name, kind, X, y in data_sets():
+        X, y = scale(X), scale(y) if kind is AdversarialRegressor else y
+        exact = kind(0.2, tol=1e-9).fit(X, y)
+        for epochs in (1, 10, 100):
+            planned = excess(exact, X, y, epochs, "auto")
+            constant, rate = min((excess(exact, X, y, epochs, rate), rate) for rate in grid)
+            decays = [Linear(rate, horizon=epochs * len(X) / X.shape[1]) for rate in grid[::2]]
+            decay = min(excess(exact, X, y, epochs, schedule) for schedule in decays)
+            cells = f"{planned:.1e} | {constant:.1e} (at {rate:.2g}) | {constant / planned:.1f} | {decay:.1e}"
+            print(f"| {name} | {epochs} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {"errors": held_out_errors, "rates": learning_rates}
+    for part in sys.argv[1:] or parts:
+        parts[part]()
