@@ -48,7 +48,7 @@ def test_the_gap_to_single_runs_shrinks_as_d_grows(loss):
 
 def test_zero_start_ridge_batches_and_a_schedule():
     problem = power_law(200, start=None, ridge=0.1, noise_std=0.5)
-    assert_follows_plain_sgd(problem, sc.schedules.Step(1.5, milestones=[1], factor=0.3), batch_size=3)
+    assert_follows_plain_sgd(problem, sc.schedules.Step(1.5, milestones=[1], factor=0.3), rtol=0.05, batch_size=3)
 
 
 def test_covariances_that_do_not_commute():

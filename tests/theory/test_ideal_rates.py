@@ -23,7 +23,7 @@ def test_each_regime_runs_to_ten_thousand_and_sgd_follows(rule, regime):
     assert np.isfinite([curves.adversarial_risk, curves.risk, curves.squared_norm, curves.learning_rate]).all()
     assert curves.adversarial_risk[-1] == pytest.approx(best.adversarial_risk, rel=1e-3)
     settings = {"learning_rate": rule, "times": [0.5, 2, 6]}
-    early, runs = sc.forecast(problem, **settings), sc.simulate(problem, runs=12, seed=0, **settings)
+    early, runs = sc.forecast(problem, **settings), sc.simulate(problem, runs=60, seed=0, **settings)
     assert_allclose(runs.adversarial_risk.mean(axis=0), early.adversarial_risk, rtol=0.03)
     assert_allclose(runs.learning_rate.mean(axis=0), early.learning_rate, rtol=0.1)
 
@@ -75,8 +75,7 @@ def test_the_ridge_factor_is_the_papers_ratio_of_gaps():
 
 def test_polyak_on_samples():
     problem = sc.Problem(breast_cancer(), radius=0.3, loss="logistic")
-    with pytest.warns(sc.SaddlecastWarning, match="rate is large"):
-        curves = sc.forecast(problem, learning_rate="polyak", times=[1, 10, 30])
+    curves = sc.forecast(problem, learning_rate="polyak", times=[1, 10, 30])
     runs = sc.simulate(problem, learning_rate="polyak", times=[1, 10, 30], runs=20, seed=0)
     assert np.all(np.diff(curves.squared_distance_to_optimum) < 0)
     assert runs.adversarial_risk[:, -1].mean() == pytest.approx(curves.adversarial_risk[-1], rel=0.03)

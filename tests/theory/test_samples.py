@@ -27,8 +27,8 @@ def test_within_two_percent_of_200_real_runs_and_silent(data):
 def test_an_intercept_and_a_ridge_follow_plain_sgd():
     problem = sc.Problem(sc.Samples(*regression(500)), radius=0.2, ridge=0.1, fit_intercept=True)
     settings = {"learning_rate": 0.3, "times": [1, 3, 8]}
-    curves, runs = sc.forecast(problem, **settings), sc.simulate(problem, runs=100, seed=0, **settings)
-    expected = plain.sgd(problem, runs=100, **settings)
+    curves, runs = sc.forecast(problem, **settings), sc.simulate(problem, runs=600, seed=0, **settings)
+    expected = plain.sgd(problem, runs=600, **settings)
     for name in ("adversarial_risk", "risk", "squared_norm"):
         assert_allclose(getattr(curves, name), expected[name], rtol=0.04)
         assert_allclose(getattr(runs, name).mean(axis=0), expected[name], rtol=0.04)

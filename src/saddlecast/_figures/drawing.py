@@ -20,6 +20,8 @@ _STYLES: dict[str, dict[str, Any]] = {
     "ridge twin's forecast": {"linewidth": 1.7, "linestyle": (0, (3, 2.5))},
     "SGD": {"linewidth": 4.5, "alpha": 0.35},
     "ridge twin's SGD": {"linewidth": 4.5, "alpha": 0.35},
+    "Polyak": {"linewidth": 2.4},
+    "line search": {"linewidth": 2.0, "linestyle": (0, (3, 2.5))},
     "fixed point": {"linewidth": 1.1, "linestyle": ":"},
     "optimum": {"linewidth": 1.1, "linestyle": ":"},
 }
@@ -54,8 +56,8 @@ def write_figure(content: Sequence[Panel], stem: Path, formats: Sequence[str]) -
             else:
                 ax.plot(line.time, line.values, color=line.colour, **_STYLES[line.kind])
                 named |= {line.setting: Line2D([], [], color=line.colour, linewidth=2)} if line.setting else {}
-        kinds = dict.fromkeys(line.kind for line in panel.lines if line.values.ndim == 1)
-        named |= {kind: Line2D([], [], color=GREY, **_STYLES[kind]) for kind in kinds if len(kinds) > 1}
+        kinds = {line.kind: GREY if line.setting else line.colour for line in panel.lines if line.values.ndim == 1}
+        named |= {kind: Line2D([], [], color=kinds[kind], **_STYLES[kind]) for kind in kinds if len(kinds) > 1}
         ax.set(title=panel.title, xlabel="SGD iterations / d", ylabel=panel.quantity, xscale="log", yscale="log")
         ax.margins(x=0)
         if (span := ax.get_ylim()[1] / ax.get_ylim()[0]) < 100:

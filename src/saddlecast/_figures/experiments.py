@@ -29,25 +29,23 @@ def _times(horizon: float, first: float = 0.01, d: int = _D) -> Array:
     return np.unique(np.ceil(np.geomspace(first, horizon, 250) * d)) / d
 
 
-def _start(norm: float, d: int = _D) -> Array:
-    """Of exactly the expected length, so that starts in different dimensions are alike."""
-    start = spectra.random_vector(d, seed=0)
-    return start * (norm / np.linalg.norm(start))
+def _start(d: int = _D) -> Array:
+    return spectra.random_vector(d, norm=2, seed=0)
 
 
-def _power_law(radius: float, alpha: float = 1.25, beta: float = 0.75, d: int = _D, norm: float = 2.0) -> Problem:
+def _power_law(radius: float, alpha: float = 1.25, beta: float = 0.75, d: int = _D) -> Problem:
     teacher = spectra.power_law_teacher(d, alpha, beta)
-    return Problem(Gaussian(spectra.power_law(d, alpha)), radius=radius, teacher=teacher, start=_start(norm, d))
+    return Problem(Gaussian(spectra.power_law(d, alpha)), radius=radius, teacher=teacher, start=_start(d))
 
 
 def _isotropic(radius: float) -> Problem:
-    return Problem(Gaussian(np.ones(_D)), radius=radius, teacher=spectra.random_vector(_D, seed=1), start=_start(2))
+    return Problem(Gaussian(np.ones(_D)), radius=radius, teacher=spectra.random_vector(_D, seed=1), start=_start())
 
 
 def _two_classes(d: int) -> Problem:
     mean = np.sqrt(spectra.power_law(d, 0.75) / d)
     classes = [Gaussian(spectra.power_law(d, 1.25), mean=label * mean, label=label) for label in (1, -1)]
-    return Problem(classes, radius=0.1, loss="logistic", start=_start(1, d))
+    return Problem(classes, radius=0.1, loss="logistic")
 
 
 def _forecast(problem: Problem, setting: str, colour: str, kind: str = "forecast", **run: Any) -> Line:
@@ -59,15 +57,19 @@ def _one_run(problem: Problem, setting: str, colour: str, kind: str = "SGD", **r
 
 
 def concentration() -> list[Panel]:
-    """Figure 1: the range of 30 runs closes on the forecast as d grows."""
-    problems = {"Least squares": lambda d: _power_law(0.3, d=d, norm=1), "Logistic regression": _two_classes}
+    """Figure 1: the range of 30 runs, each from its own start, closes on the forecast as d grows."""
+    problems = {"Least squares": lambda d: _power_law(0.3, d=d), "Logistic regression": _two_classes}
     panels = [Panel(title, _RISK) for title in problems]
     for panel, problem in zip(panels, problems.values(), strict=True):
-        for d, colour in {50: "#c6dbef", 200: "#84b7dc", 800: "#3182bd", 3200: "#08306b"}.items():
-            times = _times(100, 0.02, d)
-            runs = simulate(problem(d), learning_rate=0.3, times=times, runs=30, seed=0)
-            panel.lines.append(Line(f"30 runs of SGD, d = {d}", "SGD", colour, times, runs.adversarial_risk))
-        panel.lines.append(_forecast(problem(d), f"forecast, d = {d}", "#e41a1c", learning_rate=0.3, times=times))
+        for d, colour in {100: "#c6dbef", 400: "#6baed6", 1600: "#08519c"}.items():
+            starts, times = [spectra.random_vector(d, seed=seed) for seed in range(30)], _times(100, d=d)
+            runs = [
+                simulate(problem(d).replace(start=start), learning_rate=0.3, times=times, seed=seed).adversarial_risk[0]
+                for seed, start in enumerate(starts)
+            ]
+            panel.lines.append(Line(f"30 runs of SGD, d = {d}", "SGD", colour, times, np.array(runs)))
+        endless = problem(10**6).replace(start=spectra.random_vector(10**6, seed=0))
+        panel.lines.append(_forecast(endless, "forecast, d = 10⁶", "#e41a1c", learning_rate=0.3, times=times))
     return panels
 
 
@@ -99,15 +101,15 @@ def idealised_schedules() -> list[Panel]:
 
 def polyak_against_line_search(s: float) -> list[Panel]:
     """Figures 4 and 5: the two schedules, at one radius in each regime."""
-    plain = Problem(Gaussian(spectra.spread(_D, s)), radius=0.0, teacher=np.full(_D, _D**-0.5), start=_start(2))
+    plain = Problem(Gaussian(spectra.spread(_D, s)), radius=0.0, teacher=np.full(_D, _D**-0.5), start=_start())
     lower, upper = optimum(plain).thresholds or ()
     panels, times = [], _times(1000)
     for radius in (round(radius, 2) for radius in (lower / 4, (lower * upper) ** 0.5, 1.25 * upper)):
         problem = plain.replace(radius=radius)
         best = optimum(problem)
         lines = [
-            _forecast(problem, "Polyak", BLUE, learning_rate="polyak", times=times),
-            _forecast(problem, "line search", ORANGE, learning_rate="line-search", times=times),
+            _forecast(problem, "", BLUE, "Polyak", learning_rate="polyak", times=times),
+            _forecast(problem, "", ORANGE, "line search", learning_rate="line-search", times=times),
             Line("", "optimum", GREY, times, np.full(times.size, best.adversarial_risk)),
         ]
         panels.append(Panel(f"δ = {radius:g}, regime “{best.regime}”", _RISK, lines))

@@ -89,7 +89,7 @@ def quiet_forecast(
 
 
 def finish(run: Run, solution: Solution, method: str) -> tuple[Curves, list[str]]:
-    readings, status, message = solution
+    readings, status, message, _ = solution
     problem = run.problem
     if status == Status.OK and method != "ridge-twin":
         status, message = slow_divergence(run, readings["adversarial_risk"]) or (status, message)

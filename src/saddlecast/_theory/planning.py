@@ -21,6 +21,8 @@ from .stability import max_learning_rate
 from .trials import Outcome, Trials, stand_in
 from .trust import heavy_row_rate
 
+_MOST_WORK = 2e7  # A search stops after this many steps times coordinates, which is about two seconds.
+
 
 class Candidate(NamedTuple):
     rates: Array
@@ -149,13 +151,14 @@ class Planner:
             left = self._cheap(knots, np.exp(logarithms), watch=False).objective - self._floor
             return math.asinh(min(left, 1e3 * abs(excess)) / resolution)
 
-        for _ in range(2):  # The caps depend on the run, so a plan that meets them is searched again under its own.
+        # The caps depend on the run, so a plan that meets them is searched again under its own.
+        for _ in range(3):
             lowest, caps = math.log(1e-9 * best.rates.min()), np.log(best.outcome.caps)
-            options = {"eps": 1e-3, "maxiter": 10 if self._cheap.costly else 30, "maxls": 6, "gtol": 1e-6, "ftol": 1e-8}
+            solves = min(60 if self._cheap.costly else 500, _MOST_WORK / best.outcome.work)
+            options = {"eps": 1e-3, "maxfun": solves, "maxls": 6, "gtol": 1e-6, "ftol": 1e-8}
             bounds = [(min(lowest, cap - 1), cap) for cap in caps]
-            found = minimize(
-                value, np.minimum(np.log(best.rates), caps), method="L-BFGS-B", bounds=bounds, options=options
-            )
+            start = np.minimum(np.log(best.rates), caps)
+            found = minimize(value, start, method="L-BFGS-B", bounds=bounds, options=options)
             best = min(best, self._trusted(self._cheap, knots, np.exp(found.x)), key=_objective)
             if not np.any((found.x > caps - 1e-6) & (np.abs(np.log(best.outcome.caps) - caps) > 0.1)):
                 break

@@ -26,6 +26,7 @@ class Solution(NamedTuple):
     readings: Readings
     status: Status
     message: str
+    steps: float = 0
 
 
 def solve(
@@ -65,7 +66,7 @@ def solve(
     if ending not in (Ending.NONE, Ending.DIVERGED):
         parts.append(read_rows(job.vector[None], job.clock[ANCHOR : ANCHOR + 1]))
     readings = joined(parts, times.size, diverged=ending == Ending.DIVERGED)
-    return Solution(readings, *_outcome(Ending(ending), job.clock[TIME]))
+    return Solution(readings, *_outcome(Ending(ending), job.clock[TIME]), job.clock[STEPS_TRIED])
 
 
 def new_job(problem: Problem, frame: Frame, model: Any, rates: Rates, tolerance: float) -> Job:

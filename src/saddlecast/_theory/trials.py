@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     objective: float  # Infinite if the forecast diverged or stalled.
     adversarial_risk: float
     caps: Array  # The largest trusted rate at each knot, along this run.
+    work: float  # The steps of the solve, times its coordinates.
 
 
 class Trials:
@@ -44,23 +45,27 @@ class Trials:
         places = np.arange(1, (knots.size - 1) * _LOOKS_PER_PIECE + 1) / _LOOKS_PER_PIECE
         times = np.interp(places, np.arange(knots.size), knots) if watch else knots[-1:]
         table = Rates(Rule.TABLE, line_table(knots, rates), times)
-        readings, status, _ = solve(
+        readings, status, _, steps = solve(
             self.problem, self.frame, self._model, table, times, self._read, tolerance=self._tolerance
         )
         caps = self._caps(readings["sharpness"]) if watch else knots[:0]
         if status in (Status.DIVERGED, Status.STALLED):
-            return Outcome(math.inf, math.inf, caps)
+            return Outcome(math.inf, math.inf, caps, steps * self.frame.size)
         risk = float(readings["adversarial_risk"][-1])
-        return Outcome(risk + 0.5 * self.problem.ridge * readings["squared_norm"][-1], risk, caps)
+        return Outcome(
+            risk + 0.5 * self.problem.ridge * readings["squared_norm"][-1], risk, caps, steps * self.frame.size
+        )
 
     def _read(self, states: States) -> Readings:
         norms = self.frame.squared_distances(states, 0.0, self.frame.attacked)
         return self.frame.measure(self.problem, self._model, states) | {"squared_norm": norms}
 
     def _caps(self, sharpness: Array) -> Array:
-        """A knot's rate reaches into the next piece. Curvature that has passed counts too, since noise can revisit it."""
-        by_piece = np.fmax.accumulate(np.nan_to_num(sharpness).clip(1e-300))[_LOOKS_PER_PIECE - 1 :: _LOOKS_PER_PIECE]
-        smooth = sharpest_trusted(self.problem) * min(self.problem.dimension, 1e7) / np.append(by_piece, by_piece[-1])
+        """A knot's rate acts on the pieces to both sides. Past curvature counts in part, as noise can revisit it."""
+        by_piece = np.nan_to_num(sharpness).clip(1e-290).reshape(-1, _LOOKS_PER_PIECE).max(axis=1)
+        by_piece = np.pad(np.maximum(by_piece, 0.4 * np.maximum.accumulate(by_piece)), 1, mode="edge")
+        stride = sharpest_trusted(self.problem) * min(self.problem.dimension, 1e7)
+        smooth = stride / np.maximum(by_piece[:-1], by_piece[1:])
         return _MARGIN * np.minimum(smooth, heavy_row_rate(self.problem, self.batch_size))
 
 

@@ -1,4 +1,4 @@
-"""The reasons to doubt a forecast. The theory is a limit of many small steps, and each test asks how far off that is."""
+"""The reasons to doubt a forecast. The theory is a limit of many small steps, and each test asks how near it is."""
 
 import math
 
@@ -17,7 +17,7 @@ from .stability import max_learning_rate
 _FEWEST_DIMENSIONS = 15
 # The largest γ·curvature/d that is trusted. docs/trust.md has the measurements behind these limits.
 _SHARPEST_ON_REAL_DATA = 0.1
-_SHARPEST_ON_GAUSSIANS = 0.5
+_SHARPEST_ON_GAUSSIANS = 0.25
 
 
 def doubts_about_run(run: Run, readings: Readings) -> list[str]:
@@ -34,19 +34,20 @@ def doubts(problem: Problem, batch_size: int, peak: float, stride: float) -> lis
     if peak > (safe := heavy_row_rate(problem, batch_size)):
         rows = heavy_rows(problem)
         assert rows is not None
+        blamed = rows.describe_above(rows.squared_norms[0] * safe / peak)
         reasons.append(
-            f"At the learning rate {peak:.3g}, a step overshoots on {rows.describe_above(rows.squared_norms[0] * safe / peak)}. "
-            f"Real SGD can spike or diverge where the forecast does not. Keep the rate under {safe:.3g}, or tame those columns."
+            f"At the learning rate {peak:.3g}, a step overshoots on {blamed}. Real SGD can spike or diverge where the "
+            f"forecast does not. Keep the rate under {safe:.3g}, or tame those columns."
         )
     if d < math.inf and stride / d > (limit := sharpest_trusted(problem)):
         reasons.append(
             f"The learning rate is large for this data: one step covers {stride / d:.0%} of the way along its sharpest "
-            f"direction, and the forecast assumes under {limit:.0%}. Lower the rate, or check with simulate."
+            f"direction, and the forecast assumes under {limit:.0%}. Lower the rate, or check it against real runs."
         )
     if _is_real(problem) and d < _FEWEST_DIMENSIONS:
         reasons.append(
-            f"The data has a tiny dimension, d = {d}, and the forecast is a limit for large d. Expect it to miss the mean "
-            "of real runs by several percent, and single runs by more. Check with simulate."
+            f"The data has a tiny dimension, d = {d}, and the forecast is a limit for large d. Single runs scatter "
+            "widely, and even their mean can miss it. Check it against real runs."
         )
     return reasons
 

@@ -1,0 +1,136 @@
+"""Sweeps: their rows, their folder, their pictures, and a real cluster."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from examples_of import breast_cancer, isotropic, power_law
+from numpy.testing import assert_allclose, assert_array_equal
+
+import saddlecast as sc
+from saddlecast._theory import frames
+
+GRID = {"radius": [0, 0.3], "learning_rate": [0.2, 0.5], "times": [1, 4]}
+
+
+class Counting(ThreadPoolExecutor):
+    points = 0
+
+    def submit(self, job, shared, points):
+        self.points += len(points)
+        return super().submit(job, shared, points)
+
+
+def test_the_rows_are_those_of_forecast_and_simulate():
+    problem, schedule = power_law(60), sc.schedules.Linear(0.5, horizon=4)
+    more = {"learning_rate": [0.2, schedule, "polyak"], "ridge": [0, 0.1], "noise_std": 0.2, "batch_size": [1, 2]}
+    table = sc.sweep(problem, **GRID | more, runs=2, seed=5)
+    assert len(table) == 2 * 3 * 2 * 2 * (1 + 2) * 2
+    rows = table[
+        (table.radius == 0.3) & (table.learning_rate == repr(schedule)) & (table.ridge == 0.1) & (table.batch_size == 2)
+    ]
+    one, settings = (
+        problem.replace(ridge=0.1, noise_std=0.2),
+        {"learning_rate": schedule, "times": [1, 4], "batch_size": 2},
+    )
+    assert_array_equal(rows[rows.source == "forecast"].objective, sc.forecast(one, **settings).objective)
+    assert_array_equal(rows[rows.run == 1].objective, sc.simulate(one, runs=2, seed=5, **settings).objective[1])
+    assert rows.current_learning_rate.tolist()[:2] == [0.375, 0]
+
+
+def test_the_data_is_reduced_once(monkeypatch):
+    calls, reduce = [], frames.row_frame
+    monkeypatch.setattr(frames, "row_frame", lambda problem: calls.append(1) or reduce(problem))
+    sc.sweep(sc.Problem(breast_cancer(), radius=0, loss="logistic"), **GRID)
+    assert len(calls) == 1
+
+
+def test_a_diverging_point_is_a_row_with_a_status():
+    with pytest.warns(sc.SaddlecastWarning, match="2 of the sweep's 4 points"):
+        table = sc.sweep(isotropic(200, radius=0), **GRID | {"learning_rate": [0.5, 9], "times": [5]}, runs=1)
+    assert table.status.tolist() == ["ok", "ok", "diverged", "diverged"] * 2
+    assert np.isposinf(table.adversarial_risk[table.status == "diverged"]).all()
+
+
+def test_a_wider_grid_computes_only_what_is_missing(tmp_path):
+    problem = power_law(40)
+    seed = sc.sweep(problem, **GRID, runs=1, out=tmp_path).attrs["seed"]
+    wider = GRID | {"radius": [0.1, 0.3, 0]}
+    with Counting(1) as executor:
+        table = sc.sweep(problem, **wider, runs=1, out=tmp_path, executor=executor)
+    assert executor.points == 2
+    pd.testing.assert_frame_equal(table, sc.sweep(problem, **wider, runs=1, seed=seed))
+    with pytest.raises(ValueError, match="differs from this one in its problem"):
+        sc.sweep(power_law(40, beta=0.5), **GRID, runs=1, out=tmp_path)
+
+
+def test_it_resumes_after_a_kill(tmp_path):
+    grid = GRID | {"learning_rate": [0.1 * k for k in range(1, 13)], "times": [100], "runs": 8, "seed": 0}
+    expected = sc.sweep(power_law(150), **grid)
+    script = f"from examples_of import *; sc.sweep(power_law(150), **{grid}, out={str(tmp_path)!r})"
+    with subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parents[1]) as child:
+        while child.poll() is None and not list(tmp_path.glob("part-*")):
+            time.sleep(0.005)
+        child.kill()
+    with Counting(2) as executor:
+        resumed = sc.sweep(power_law(150), **grid, out=tmp_path, executor=executor)
+    assert 0 < executor.points < 24
+    pd.testing.assert_frame_equal(resumed, expected)
+
+
+def test_a_folder_of_version_1_opens(tmp_path):
+    shutil.copytree(Path(__file__).parent / "sweep-version-1", tmp_path, dirs_exist_ok=True)
+    problem = sc.Problem(sc.Gaussian([1.0] * 64), radius=0, teacher=[0.125] * 64)
+    with Counting(1) as executor:
+        table = sc.sweep(problem, learning_rate=[1.0], times=[1, 2], runs=1, out=tmp_path, executor=executor)
+    assert (executor.points, table.source.tolist()) == (0, ["forecast"] * 2 + ["simulation"] * 2)
+    assert_allclose(table.risk[:2], 0.5 * np.exp([-1, -2]))
+
+
+def test_a_dask_cluster_gives_the_same_rows_even_when_a_worker_is_killed(tmp_path):
+    problem, grid = (
+        power_law(150),
+        GRID | {"learning_rate": np.linspace(0.1, 1, 12), "times": [100], "runs": 6, "seed": 1},
+    )
+    expected = sc.sweep(problem, **grid)
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
+        pd.testing.assert_frame_equal(sc.sweep(problem, **grid, executor=client.get_executor()), expected)
+        victim, done_by_then = psutil.Process(next(iter(client.run(os.getpid).values()))), []
+
+        def kill_on_the_way():
+            while not (parts := list(tmp_path.glob("part-*"))):
+                time.sleep(0.005)
+            victim.send_signal(signal.SIGKILL)
+            done_by_then.extend(parts)
+
+        threading.Thread(target=kill_on_the_way, daemon=True).start()
+        pd.testing.assert_frame_equal(sc.sweep(problem, **grid, executor=client, out=tmp_path), expected)
+        assert 0 < len(done_by_then) < 24
+
+
+def test_the_pictures():
+    problem = isotropic(300, radius=0)
+    with pytest.warns(sc.SaddlecastWarning):
+        table = sc.sweep(problem, radius=[0.4, 1, 1.6], learning_rate=[0.1, 1, 10], ridge=[0, 1], times=10)
+    with pytest.raises(ValueError, match="2 values of ridge"):
+        sc.plot_heat_map(table)
+    table = table[table.ridge == 0]
+    ax, final = sc.plot_heat_map(table, problem=problem), table[table.time == 10]
+    cells = ax.collections[0].get_array()
+    assert cells.mask[2].all()
+    assert_allclose(cells[0], final.adversarial_risk[final.learning_rate == 0.1])
+    assert [text.get_text() for text in ax.texts] == ["teacher", "ridge", "zero"]
+    assert [line.get_xdata()[0] for line in ax.lines[1:]] == pytest.approx(sc.optimum(problem).thresholds)
+    assert_allclose(sc.plot_trade_off(table).lines[0].get_ydata(), final.groupby("radius").adversarial_risk.min())

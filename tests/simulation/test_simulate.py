@@ -1,0 +1,82 @@
+"""Real runs: against plain SGD, against their SDE, and as a program sees them."""
+
+import _thread
+import threading
+
+import numpy as np
+import plain
+import pytest
+from examples_of import LOSSES, isotropic, not_commuting, power_law, two_classes, with_loss
+from numpy.testing import assert_allclose, assert_array_equal
+
+import saddlecast as sc
+
+SETTINGS = {"learning_rate": 1.0, "times": [0.5, 2, 5]}
+SMALL = {loss: with_loss(loss, 8, ridge=0.05) for loss in LOSSES} | {"not commuting": not_commuting(8)}
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+@pytest.mark.parametrize("case", SMALL)
+def test_it_is_plain_sgd_even_where_d_is_too_small_for_the_theory(case, batch_size):
+    runs = sc.simulate(SMALL[case], runs=300, seed=0, batch_size=batch_size, **SETTINGS)
+    expected = plain.sgd(SMALL[case], runs=100, batch_size=batch_size, **SETTINGS)
+    for name in ("adversarial_risk", "risk", "squared_norm"):
+        values = getattr(runs, name)
+        error = values.std(axis=0) * np.sqrt(1 / 300 + 1 / 100)
+        assert np.all(np.abs(values.mean(axis=0) - expected[name]) < 3.5 * error + 0.01 * expected[name]), name
+
+
+def test_a_single_row_leaves_nothing_to_chance():
+    row = sc.Samples([[0.5, -1.0, 2.0]], [1.5])
+    problem = sc.Problem(row, radius=0.2, ridge=0.1, fit_intercept=True, start=[0.3, 0.1, -0.2])
+    settings = {"learning_rate": lambda t: 0.3 / (1 + t), "times": [1 / 3, 1.6, 4]}
+    runs, expected = sc.simulate(problem, **settings), plain.sgd(problem, runs=1, **settings)
+    assert runs.step.tolist() == [1, 5, 12]
+    for name in ("adversarial_risk", "risk", "squared_norm"):
+        assert_allclose(getattr(runs, name)[0], expected[name], rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [power_law(300, noise_std=0.3), two_classes(300), not_commuting(60)],
+    ids=["squared", "mixture", "matrix"],
+)
+def test_the_sde_and_sgd_agree(problem):
+    sgd, sde = (sc.simulate(problem, runs=60, seed=0, method=m, batch_size=2, **SETTINGS) for m in ("sgd", "sde"))
+    assert_allclose(sde.adversarial_risk.mean(axis=0), sgd.adversarial_risk.mean(axis=0), rtol=0.025)
+    assert_allclose(sde.squared_norm.mean(axis=0), sgd.squared_norm.mean(axis=0), rtol=0.025)
+
+
+@pytest.mark.parametrize("method", ["ridge-twin", "ridge-twin-sde"])
+def test_the_twin_follows_its_own_forecast_and_not_the_adversarial_one(method):
+    problem = isotropic(400, radius=0.6, noise_std=0.1)
+    real = sc.simulate(problem, runs=40, seed=0, method=method, **SETTINGS).adversarial_risk.mean(axis=0)
+    assert_allclose(real, sc.forecast(problem, method="ridge-twin", **SETTINGS).adversarial_risk, rtol=0.03)
+    assert real[-1] < 0.92 * sc.forecast(problem, **SETTINGS).adversarial_risk[-1]
+
+
+def test_one_seed_gives_the_same_runs_for_any_workers_and_any_times():
+    problem = two_classes(70)
+    one, three = (sc.simulate(problem, runs=5, seed=7, workers=workers, **SETTINGS) for workers in (1, 3))
+    assert_array_equal(one.adversarial_risk, three.adversarial_risk)
+    assert_allclose(sc.simulate(problem, learning_rate=1.0, times=[5], runs=2, seed=7).risk[:, 0], one.risk[:2, -1])
+    assert len(set(one.risk[:, -1]) | set(sc.simulate(problem, runs=5, seed=8, **SETTINGS).risk[:, -1])) == 10
+
+
+def test_divergence_is_a_status_of_each_run():
+    with pytest.warns(sc.SaddlecastWarning, match="3 of 3 run"):
+        runs = sc.simulate(isotropic(50, radius=0.1), learning_rate=20, times=100, runs=3, seed=0)
+    assert (runs.status, runs.diverged.tolist()) == ("diverged", [True] * 3)
+    assert np.isfinite(runs.risk[:, 0]).all()
+    assert np.isposinf(runs.risk[:, -1]).all()
+
+
+@pytest.mark.parametrize("job", ["simulate", "sweep"])
+def test_ctrl_c_stops_work_that_would_take_days(job):
+    problem = power_law(500)
+    sc.simulate(problem, learning_rate=0.3, times=[0.1])
+    threading.Timer(0.5, _thread.interrupt_main).start()
+    before = threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        getattr(sc, job)(problem, learning_rate=1e-9, times=[1e9], runs=4, progress=False)
+    assert threading.active_count() <= before
