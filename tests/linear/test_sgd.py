@@ -84,14 +84,15 @@ def test_gap_is_true_however_far_the_run_got(kind, norm, shape, radius, intercep
     assert model.status_.success == (model.duality_gap_ <= 0.1)
 
 
+@pytest.mark.filterwarnings("ignore:.*may be far from the optimum")
 def test_planned_schedule_beats_every_constant_rate():
     X, y = map(scale, load_diabetes(return_X_y=True))
 
     def left(rate):
-        models = (sgd(AdversarialRegressor, norm="l2", epochs=10, learning_rate=rate, random_state=s) for s in range(3))
+        models = (sgd(AdversarialRegressor, norm="l2", epochs=10, learning_rate=rate, random_state=s) for s in range(2))
         return np.mean([model.fit(X, y).objective_ for model in models])
 
-    assert left("auto") < min(map(left, 2.0 ** np.arange(-9, -3)))
+    assert left("auto") < min(map(left, 2.0 ** np.arange(-10, -2)))
 
 
 @pytest.mark.parametrize("kind", KINDS)

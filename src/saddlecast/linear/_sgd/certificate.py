@@ -91,5 +91,5 @@ def _newton_step(problem: Problem, slopes: Array, sides: Array, force: Array) ->
     equations = NormalEquations(design, weights * freedom)
     orthogonal = slopes - freedom * design.scores(equations.solve(design.correlate(weights * slopes)))
     response = freedom * design.scores(equations.solve(force))
-    size = (weights @ (sides * orthogonal)) / max(1 + weights @ (sides * response), 1e-3)
+    size = float(weights @ (sides * orthogonal)) / max(1 + float(weights @ (sides * response)), 1e-3)
     return orthogonal - size * response

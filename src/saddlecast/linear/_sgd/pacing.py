@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -32,7 +33,7 @@ class Stepper:
     def descend(
         self, x: Array, features: Array, targets: Array, weights: Array, order: np.ndarray, lengths: Array
     ) -> None:
-        settings = vars(self) | {"loss": as_loss(self.loss)}
+        settings: dict[str, Any] = vars(self) | {"loss": as_loss(self.loss)}
         descend_rows(x, features, targets, weights, order=order, lengths=lengths, **settings)
 
     def longest_steps(self, features: Array) -> Array:
