@@ -70,6 +70,8 @@ class RadiusPath:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw both errors against the training radius, and return the axes."""
+        from matplotlib import ticker
+
         from .._plotting import style
 
         ax = style.axes_or_new(ax)
@@ -78,6 +80,11 @@ class RadiusPath:
         ax.plot(self.radii, self.clean_error, ".-", color=style.BLUE, label="clean")
         if self.radii[0] > 0:
             ax.set_xscale("log")
+            ax.xaxis.set_major_locator(
+                ticker.LogLocator(subs=(1, 2, 5) if self.radii[-1] < 300 * self.radii[0] else (1,))
+            )
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.xaxis.set_minor_formatter(ticker.NullFormatter())
         error = "error rate" if is_classifier(self.models[0]) else "mean squared error"
         ax.set_xlabel(f"training radius ({self.models[0].norm})")
         ax.set_ylabel(f"{'held-out' if self.held_out else 'training'} {error}")
