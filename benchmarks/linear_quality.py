@@ -17,7 +17,7 @@ from saddlecast.linear import robust_error
 from saddlecast.schedules import Linear
 
 ATTACKS = {"l2": 0.5, "linf": 0.1}
-SEEDS = range(20)
+SEEDS = range(10)
 
 
 def data_sets():

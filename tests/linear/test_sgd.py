@@ -95,6 +95,15 @@ def test_planned_schedule_beats_every_constant_rate():
     assert left("auto") < min(map(left, 2.0 ** np.arange(-10, -2)))
 
 
+def test_stream_too_long_to_plan_in_full_still_ends_at_zero():
+    X, y = table(AdversarialRegressor, 1000, 2)
+    model = sgd(AdversarialRegressor, norm="l2", stream_rows=10**10).partial_fit(X, y)
+    rates = model.learning_rate_(np.geomspace(250, 5e9, 100))
+    assert (np.diff(rates) < 0).all()
+    assert rates[-1] == pytest.approx(0, abs=1e-15)
+    assert excess(model, X, y) < 0.02
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_uneven_weights_are_honoured(kind):
     X, y = table(kind, 1000, 5)

@@ -18,6 +18,7 @@ from .._norms import dual_norm
 
 _SHARPEST = {"squared": 1.0, "logistic": 0.25}  # The largest second derivative of each loss in the score.
 _PLANNED_COLUMNS = 1000
+_PLANNED_HORIZON = 1000.0  # Planning takes longer as the horizon grows, while the last rates matter ever less.
 _SCOUTING_STEPS = 20_000
 
 
@@ -80,9 +81,10 @@ class Pacer:
         fit.add(features, self.targets)
         problem = fit.problem(fit_intercept=self.intercept, radius=stepper.radius, loss=stepper.loss)
         try:  # The steps on heavy rows are shortened one by one, so the whole plan need not slow down for them.
-            return plan(problem._with(_heavy_rows=None), horizon=horizon, progress=False)
+            planned = plan(problem._with(_heavy_rows=None), horizon=min(horizon, _PLANNED_HORIZON), progress=False)
         except ComputationError:
             return None
+        return planned if horizon <= _PLANNED_HORIZON else _prolonged(planned, horizon)
 
     @cached_property
     def _curvature(self) -> float:
@@ -107,3 +109,11 @@ def _annealed(curvature: float, horizon: float) -> Piecewise:
     times = np.append(0, np.geomspace(min(0.1, horizon / 100), horizon, 60))
     rates = 0.5 / curvature * (1 - times / horizon) / np.sqrt(1 + times)
     return Piecewise(times=times.tolist(), rates=rates.tolist())
+
+
+def _prolonged(planned: Piecewise, horizon: float) -> Piecewise:
+    """The first part of a plan, and then a decay to zero at a later horizon."""
+    switch = planned.times[-1] / 4
+    early, late = [t for t in planned.times if t < switch], np.geomspace(switch, horizon, 60)
+    rates = planned(switch) * (switch / late) ** 0.6 * (horizon - late) / (horizon - switch)
+    return Piecewise(times=[*early, *late], rates=[*planned(early), *rates])
