@@ -103,6 +103,21 @@ def test_a_variable_that_has_hardly_moved_is_not_taken_for_optimal():
     assert_optimal(run(problem), problem)
 
 
+@pytest.mark.parametrize("name", ["cb2", "madsen", "rosen_suzuki"])
+@pytest.mark.parametrize("blur", [np.float32, lambda values: values.round(6)])
+def test_differences_of_coarse_values_do_not_pass_for_zero(name, blur):
+    problem = TWELVE[name]
+    result = minimize_max(lambda x: blur(problem.fun(blur(x))), problem.start, tol=1e-4)
+    assert result.value == pytest.approx(problem.optimum, abs=1e-3)
+
+
+@pytest.mark.parametrize("jac", [None, "cs"])
+@pytest.mark.parametrize("start", [0, 1e-20])
+@pytest.mark.parametrize(("centre", "depth"), [(1, 1), (0.1, 0.01)])
+def test_a_start_where_x_and_the_value_are_zero_or_nearly(centre, depth, start, jac):
+    assert minimize_max(lambda x: (x - centre) ** 2 - depth, [start], jac=jac).value == pytest.approx(-depth)
+
+
 def test_a_start_that_is_already_optimal_in_one_variable():
     problem = replace(OTHERS["mifflin1"], start=np.array([0.0, 1e-9]))
     assert_optimal(run(problem), problem)

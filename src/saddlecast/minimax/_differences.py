@@ -33,9 +33,9 @@ class Differences:
     def jacobian(self, x: Array, values: Array, noise: float) -> Array:
         """The Jacobian at x, where the functions take these values, give or take `noise`."""
         # Rounding scales with the terms that a value is summed from, and those may be far larger than the value.
-        sizes = np.maximum(np.abs(values), abs(values.max())) + self._terms + 1e-300
+        sizes = np.maximum(np.abs(values), abs(values.max())) + self._terms + 1e5 * noise + 1e-300
         top = values.argmax()
-        precision = np.clip(noise / sizes[top], EPSILON, 1e-5)
+        precision = max(noise / sizes[top], EPSILON)
         jacobian = np.zeros((values.size, x.size))
         for index in np.flatnonzero(self._box.lower < self._box.upper).tolist():
             jacobian[:, index] = self._column(x, values, index, sizes, np.cbrt(precision))
@@ -51,6 +51,7 @@ class Differences:
         step, column = self.steps[index] or usual or share, None
         for _ in range(_ATTEMPTS):
             step = min(max(step, shortest), longest)
+            earlier = column
             try:
                 column, bend = self._parabola(x, values, index, step, room)
             except NotFiniteError:
@@ -58,6 +59,10 @@ class Differences:
                     break
                 step = longest = step / 100
                 continue
+            # Where x and F are both zero, every step looks long. One that a shorter step confirms was short enough.
+            shortened = x[index] == 0 and step < self.steps[index]
+            if shortened and earlier is not None and np.abs(column - earlier).max() < 1e-4 * np.abs(column).max():
+                return earlier
             self.steps[index] = step
             # Each of these is about 1 at the ideal step, and is proportional to the step.
             straight = (np.abs(column) * step / sizes).max() / share
@@ -120,8 +125,10 @@ def measure_noise(evaluate: Callable[[Array], float], x: Array, direction: Array
 
     Third differences remove the curve, and their median ignores a lone kink or jump.
     """
-    for length in (1e-9, 1e-7, 1e-5):
+    for length in (1e-9, 1e-7, 1e-5, 1e-3, 3e-2):
         values = np.array([evaluate(x + count * length * direction) for count in range(12)])
-        if np.count_nonzero(np.diff(values)) > 5:  # Otherwise the line is shorter than the values can resolve.
-            return float(np.median(np.abs(np.diff(values, 3))))
+        scatter = float(np.median(np.abs(np.diff(values, 3))))
+        # A line that is shorter than the values can resolve shows a staircase, and one that is exactly even, no error.
+        if np.count_nonzero(np.diff(values)) > 5 and scatter > 0:
+            return scatter
     return 0.0

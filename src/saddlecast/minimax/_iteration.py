@@ -26,7 +26,7 @@ class Iteration(ABC):
         slopes = start.slopes(np.full(values.size, 1 / values.size))
         spread = values.max() - np.median(values)
         seen, height = max(spread, 1e-2 * np.linalg.norm(slopes * start.x)), abs(values.max())
-        self.first_scale = seen if seen > 1e-6 * height else 1e-2 * height or 1.0
+        self.first_scale = max(seen if seen > 1e-6 * height else 1e-2 * height, 1e4 * family.noise) or 1.0
         """A guess at how far the maximum can fall, from which α and p start."""
         self.damping = 1 / self.first_scale
         self.dual = self.damping / min(values.size, start.x.size)

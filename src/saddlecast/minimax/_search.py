@@ -8,7 +8,7 @@ from saddlecast._checks import Array
 from saddlecast._outcome import Status
 from saddlecast.minimax._calls import NotFiniteError
 from saddlecast.minimax._dense import DenseIteration
-from saddlecast.minimax._family import BudgetSpentError, Family, Sample
+from saddlecast.minimax._family import BudgetSpentError, Family, Sample, Trial
 from saddlecast.minimax._matrix_free import MatrixFreeIteration
 from saddlecast.minimax._monitor import Monitor
 from saddlecast.minimax._yardstick import Reading, Yardstick
@@ -64,7 +64,7 @@ class Search:
         return status, self._message(status, tol)
 
     def _iterate(self, tol: float, monitor: Monitor) -> Status:
-        iteration, yardstick, family = self._iteration, self._yardstick, self._family
+        yardstick, family = self._yardstick, self._family
         state = self.answer
         lowest, calmest, idle, restarts = state.value, state.reading.stationarity, 0, 0
         while True:
@@ -73,8 +73,11 @@ class Search:
             elif state.reading.stationarity <= tol:
                 state = state._replace(reading=yardstick.verify(state.sample, state.weights))
             if state.reading.stationarity <= tol:
-                self.answer = state
-                return Status.CONVERGED
+                if not self._misjudged_noise(state):
+                    self.answer = state
+                    return Status.CONVERGED
+                state, idle = self._start_afresh(family.linearise(Trial(state.sample.x, state.sample.values))), 0
+                continue
             if monitor.stopped:
                 return Status.STOPPED
             if self._fall() > 1e30:
@@ -87,11 +90,11 @@ class Search:
                 idle, restarts = 0, restarts + 1
                 family.noise = yardstick.noise(state.sample, state.weights)
                 if restarts == 1:
-                    iteration.restart()
+                    self._iteration.restart()
                 else:
-                    iteration = self._iteration = type(iteration)(family, self.answer.sample)
-                    state = self._state()
+                    state = self._start_afresh(self.answer.sample)
 
+            iteration = self._iteration
             secant = iteration.step(state.reading)
             if secant is None:
                 idle = _PATIENCE
@@ -112,6 +115,20 @@ class Search:
                 lowest, calmest, idle, restarts = min(lowest, state.value), min(calmest, reading.stationarity), 0, 0
             if self._better(state):
                 self.answer = state
+
+    def _misjudged_noise(self, state: State) -> bool:
+        """Whether finite differences took steps too short for the values' precision. Those can make any slope zero."""
+        if self._family.differences is None:
+            return False
+        noise = self._yardstick.noise(state.sample, state.weights)
+        if noise <= 100 * state.reading.rounding:
+            return False
+        self._family.noise = noise
+        return True
+
+    def _start_afresh(self, sample: Sample) -> State:
+        self._iteration = type(self._iteration)(self._family, sample)
+        return self._state()
 
     def _state(self) -> State:
         sample, weights = self._iteration.sample, self._iteration.weights

@@ -52,7 +52,8 @@ class Yardstick:
         self._generator = np.random.default_rng(0)
         self._bend = self._probe(start, weights)
         self._steepest = self._bend.copy()
-        self._ceiling = float(np.abs(start.values).max() + start.slopes(weights) @ np.abs(start.x)) or np.inf
+        self._height = float(np.abs(start.values).max())
+        self._ceiling = float(self._height + start.slopes(weights) @ np.abs(start.x)) or np.inf
 
     def sizes(self, x: Array) -> Array:
         """How large each variable is."""
@@ -71,7 +72,7 @@ class Yardstick:
 
         # An x that has run off to a great size must not excuse a gap as large as the problem was at the start.
         variation = float(slopes @ sizes)
-        value_scale = min(max(abs(worst), min(_VALUE_FLOOR * variation, self._ceiling)), variation)
+        value_scale = min(max(abs(worst), min(_VALUE_FLOOR * variation, self._height)), variation)
         rounding = max(4 * EPSILON * (abs(worst) + variation), family.noise)
         gap = max(weights @ (worst - sample.values) - min(rounding, 1e-6 * self._ceiling), 0.0)
 
@@ -117,10 +118,12 @@ class Yardstick:
         def evaluate(x: Array) -> float:
             return float(weights @ (family.trial(family.box.project(x)).values - sample.values))
 
-        try:
-            return measure_noise(evaluate, sample.x, self._inward(sample.x, 1e-4 * self.sizes(sample.x)) * 1e4)
-        except NotFiniteError:
-            return 0.0
+        sizes = self.sizes(sample.x)
+        with suppress(NotFiniteError):
+            for reach in (sizes, np.maximum(sizes, 1.0)):  # An x that is next to zero may be too small to be felt.
+                if scatter := measure_noise(evaluate, sample.x, self._inward(sample.x, 1e-4 * reach) * 1e4):
+                    return scatter
+        return 0.0
 
     def _probe(self, sample: Sample, weights: Array) -> Array:
         """How much the gradient would change if every variable changed by its own size, from one short step."""
@@ -134,6 +137,8 @@ class Yardstick:
             change = family.linearise(family.trial(x)).pull(weights) - gradient
         except (NotFiniteError, BudgetSpentError):
             return np.zeros_like(x)
+        # A slope that dies away over so short a step belongs to a singularity, not to a minimum.
+        change[np.abs(gradient + change) < 1e-2 * np.abs(gradient)] = 0
         return np.abs(change) / ratio(np.abs(x - sample.x), sizes).max()
 
     def _inward(self, x: Array, lengths: Array) -> Array:
