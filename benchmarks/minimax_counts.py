@@ -17,13 +17,13 @@ from saddlecast.minimax import Steps, minimize_max, sets, solve
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from minimax.problems import TWELVE, Problem
 
-ACCURACY, BUDGET = 1e-6, 3_000
+BUDGET, METHODS_BUDGET = 3_000, 1_000
 SIMPLEX = sets.Simplex()
 RATES = 10.0 ** np.arange(-4, 0.1, 0.5)
 
 
-def reached(value, optimum, scale=1.0):
-    return value - optimum <= ACCURACY * max(scale, abs(optimum))
+def reached(value, optimum, *, scale=1.0, accuracy=1e-6):
+    return value - optimum <= accuracy * max(scale, abs(optimum))
 
 
 class FinishedError(Exception):
@@ -33,15 +33,15 @@ class FinishedError(Exception):
 class Meter:
     """Counts a method's evaluations and gradients, and ends it at the first point whose maximum is accurate."""
 
-    def __init__(self, problem, budget):
-        self.problem, self.budget = problem, budget
+    def __init__(self, problem, accuracy, budget):
+        self.problem, self.accuracy, self.budget = problem, accuracy, budget
         self.evaluations = self.gradients = 0
         self.solved = False
 
     def fun(self, x):
         self.evaluations += 1
         values = self.problem.fun(x)
-        self.solved = reached(values.max(), self.problem.optimum)
+        self.solved = reached(values.max(), self.problem.optimum, accuracy=self.accuracy)
         if self.solved or max(self.evaluations, self.gradients) > self.budget:
             raise FinishedError
         return values
@@ -74,9 +74,7 @@ def multi_step_gda(meter, primal, regulariser):
 
 
 def slsqp(meter):
-    metered = replace(meter.problem, fun=meter.fun)
-    object.__setattr__(metered, "jac", meter.jac)
-    metered.slsqp()
+    Problem.slsqp(meter, start=meter.problem.start)
 
 
 METHODS = {
@@ -90,23 +88,23 @@ METHODS = {
 }
 
 
-def fewest_gradients(problem, method, grids):
+def fewest_gradients(problem, accuracy, method, grids):
     """The count for the best setting in the grids, or None if no setting is accurate within the budget."""
     best = None
     for setting in itertools.product(*(grid[::-1] for grid in grids)):
-        meter = Meter(problem, best if best and grids else BUDGET)
+        meter = Meter(problem, accuracy, best or METHODS_BUDGET)
         with contextlib.suppress(FinishedError):
             method(meter, *setting)
         if meter.solved:
-            best = min(meter.gradients, best or BUDGET)
+            best = min(meter.gradients, best or METHODS_BUDGET)
     return best
 
 
 def methods():
     print("| problem |", " | ".join(METHODS), "|")
     for name, problem in TWELVE.items():
-        counts = [fewest_gradients(problem, *method) for method in METHODS.values()]
-        print(f"| {name} |", " | ".join("–" if count is None else f"{count:,}" for count in counts), "|")
+        counts = [[fewest_gradients(problem, goal, *method) for goal in (1e-2, 1e-6)] for method in METHODS.values()]
+        print(f"| {name} |", " | ".join(f"{rough or '–'} / {fine or '–'}" for rough, fine in counts), "|")
 
 
 def attempt(problem, path, budget=BUDGET, **options):
@@ -130,7 +128,7 @@ def variants():
     }
     for (name, problems), path in itertools.product(cases.items(), ["jac", "vjp", "differences"]):
         results = [(attempt(p, path), p, scale) for p, scale in problems]
-        good = [r.evaluations for r, p, scale in results if r.success and reached(r.value, p.optimum, scale)]
+        good = [r.evaluations for r, p, scale in results if r.success and reached(r.value, p.optimum, scale=scale)]
         print(f"{name}, {path}: {len(good)} of {len(results)}; median {np.median(good):.0f}, most {max(good)}")
 
 

@@ -160,13 +160,18 @@ class Family:
             raise NotFiniteError("fun's value") from error
 
     def _products(self, name: str, product: Callable[[Array], Any], x: Array) -> Callable[[Array], Array]:
+        latest: list[Array] = []
+
         def pull(weights: Array) -> Array:
+            if latest and np.array_equal(weights, latest[0]):
+                return latest[1]
             self.derivatives += 1
             gradient = np.atleast_1d(returned(name, product(weights.copy())))
             if gradient.shape != x.shape:
                 raise ValueError(f"{name} returned shape {gradient.shape}, but x0 has shape {x.shape}.")
             if not np.isfinite(gradient).all():
                 raise NotFiniteError(name)
+            latest[:] = weights, gradient
             return gradient
 
         return pull

@@ -67,7 +67,7 @@ class Yardstick:
     def estimate(self, sample: Sample, weights: Array) -> Reading:
         """The measure, with no further evaluation of the functions."""
         family, sizes, worst = self._family, self.sizes(sample.x), sample.values.max()
-        slopes = sample.slopes(weights)
+        gradient, slopes = sample.pull(weights), sample.slopes(weights)
         self._steepest = np.maximum(self._steepest, slopes)
 
         # An x that has run off to a great size must not excuse a gap as large as the problem was at the start.
@@ -78,7 +78,7 @@ class Yardstick:
 
         # Gradients that cancel have their own size as a scale. Those that vanish need the value or the curvature.
         slope_scales = slopes + np.minimum(self._steepest, ratio(abs(worst), sizes) + _SLOPE_FLOOR * self._bend)
-        residual = np.abs(family.box.tangent(sample.x, -sample.pull(weights)))
+        residual = np.abs(family.box.tangent(sample.x, -gradient))
         if family.differences is not None:
             residual = np.maximum(residual - np.minimum(family.differences.error, 1e-4 * slope_scales), 0.0)
 
