@@ -1,6 +1,6 @@
-"""`simulate` and `forecast` against batched NumPy and JAX, on the source paper's first figure.
+"""`simulate`, `forecast` and `sweep` against batched NumPy and JAX, on the source paper's first figure.
 
-Every contender runs on one core, and is timed by the CPU time that it takes. Compilation is left out.
+Every contender is timed by the CPU time that it takes, summed over its threads. Compilation is left out.
 """
 
 import os
@@ -96,6 +96,16 @@ def main():
 
     ours, _ = timed(lambda: sc.forecast(least_squares(), learning_rate=RATE, times=HORIZON), repeats=20, **cpu)
     compare("forecast, NumPy", ours=ours, baseline=ensemble, target=2000, note="The problem is made afresh each time.")
+
+    large = sc.Problem(
+        sc.Gaussian(sc.spectra.power_law(10**5, 1.25)),
+        radius=0,
+        teacher=sc.spectra.power_law_teacher(10**5, 1.25, 0.75),
+        start=sc.spectra.random_vector(10**5, seed=0),
+    )
+    grid = {"radius": np.linspace(0.02, 1, 50), "learning_rate": np.geomspace(0.01, 2, 50)}
+    ours, table = timed(lambda: sc.sweep(large, **grid, times=HORIZON, progress=False), **cpu)
+    compare("50 × 50 sweep at d = 100,000", ours=ours, baseline=ensemble, target=1, note=f"{len(table):,} rows.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Real runs: against plain SGD, against their SDE, and as a program sees them."""
 
-import _thread
+import os
+import signal
 import threading
 
 import numpy as np
@@ -75,7 +76,7 @@ def test_divergence_is_a_status_of_each_run():
 def test_ctrl_c_stops_work_that_would_take_days(job):
     problem = power_law(500)
     sc.simulate(problem, learning_rate=0.3, times=[0.1])
-    threading.Timer(0.5, _thread.interrupt_main).start()
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     before = threading.active_count()
     with pytest.raises(KeyboardInterrupt):
         getattr(sc, job)(problem, learning_rate=1e-9, times=[1e9], runs=4, progress=False)

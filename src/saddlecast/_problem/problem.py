@@ -218,8 +218,8 @@ class Problem:
         are_labels = bool(np.all(np.abs(targets) == 1))
         if self.loss._needs_labels and not are_labels:
             raise ValueError(
-                f"The {self.loss.name} loss needs targets of +1 and -1, and this teacher gives other numbers. Label the "
-                "Gaussians, use a link that returns ±1, or write a loss for soft labels with saddlecast.losses.Custom."
+                f"The {self.loss.name} loss needs targets of +1 and -1, and this teacher gives other numbers. "
+                "Label the Gaussians, use a link that returns ±1, or write a loss for soft labels with losses.Custom."
             )
         if isinstance(self.loss, Custom):
             self.loss._check_against(np.unique(np.quantile(targets, [0, 0.3, 0.7, 1], method="nearest")).tolist())

@@ -60,12 +60,13 @@ def _verdict(final: pd.DataFrame, real: pd.DataFrame) -> tuple[str, bool]:
     failed = ~final["status"].isin(["ok", "converged"])
     trusted = final[final["warning"] == ""]
     doubted = len(final) - len(trusted) - failed.sum()
-    verdict = f"Of {len(final):,} points, {len(trusted):,} are sound, {failed.sum():,} diverge or stall, and {doubted:,} are in doubt."
+    verdict = f"Of {len(final):,} points, {len(trusted):,} are sound, "
+    verdict += f"{failed.sum():,} diverge or stall, and {doubted:,} are in doubt."
     if real.empty or trusted.empty:
         return verdict + " No real runs were made to check them." * real.empty, not trusted.empty
     means = real.groupby(list(SETTINGS))["adversarial_risk"].mean()
     gaps = (trusted.set_index(list(SETTINGS))["adversarial_risk"] / means - 1).abs().dropna()
-    checked = f"the forecast ends {gaps.median():.1%} from the mean of the real runs in the median, and {gaps.max():.1%} at most"
+    checked = f"the final gap from real runs is {gaps.median():.1%} in the median, and {gaps.max():.1%} at most"
     return f"{verdict} At the sound points {checked}.", bool(gaps.median() < 0.05)
 
 

@@ -117,8 +117,8 @@ def curves_of_runs(run: Run, method: str, walked: Sequence[Walked]) -> Curves:
     elif stalled := np.count_nonzero(endings == Ending.NO_IDEAL_RATE):
         status = Status.STALLED
         message = (
-            f"{stalled} of {len(walked)} run(s) stalled, and hold their last values: the objective does not curve upwards "
-            "along a step, so no rate is best. Use Polyak's rule, or a plan."
+            f"{stalled} of {len(walked)} run(s) stalled, and hold their last values: the objective does not curve "
+            "upwards along a step, so no rate is best. Use Polyak's rule, or a plan."
         )
     elif np.all(endings == Ending.CONVERGED):
         status, message = Status.CONVERGED, "Every run converged. Later times hold the last values."

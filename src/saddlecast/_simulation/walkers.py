@@ -98,7 +98,7 @@ def walk_past(
     stops: NDArray[np.int64],
     iterates: Array,
 ) -> tuple[int, int, int]:
-    """Walk up to `last_step`, writing the iterate at each of `stops`. Return the step, the count written and any ending."""
+    """Walk up to `last_step`, writing the iterate at each of `stops`. Give the step, how many, and any ending."""
     for written in range(stops.size):
         count = min(stops[written], last_step) - step
         ending = walk(walker, generator, x, rates_of_steps(table, step, count, dimension))

@@ -117,7 +117,7 @@ def _grid(
 
 
 def _rate_labels(rates: list[Any]) -> list[Any]:
-    """Numbers and names stand for themselves, and functions are named. Two of one name are told apart by their place."""
+    """Numbers and names stand for themselves, and functions are named. Two of one name get their place too."""
     names = [getattr(rate, "__name__", repr(rate)) if callable(rate) else rate for rate in rates]
     return [f"{name} [{i}]" if callable(rates[i]) and names.count(name) > 1 else name for i, name in enumerate(names)]
 

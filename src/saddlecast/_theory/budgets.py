@@ -98,8 +98,8 @@ def _first_crossing(problem: Problem, learning_rate: LearningRate, batch_size: i
         ):
             why = "It levels off there." if curves.status == Status.OK else curves.message
             raise ValueError(
-                f"At this learning rate the adversarial risk gets no lower than {risks.min():.6g} by t = {end:g}, so it "
-                f"does not reach {target:g}. {why} Leave out learning_rate to have one planned."
+                f"At this learning rate the adversarial risk gets no lower than {risks.min():.6g} by t = {end:g}, "
+                f"so it does not reach {target:g}. {why} Leave out learning_rate to have one planned."
             )
     if (first := int(np.argmax(risks <= target))) == 0:
         return 0.0

@@ -91,9 +91,7 @@ def _least_squares(problem: Problem, frame: Frame, rate: float, batch_size: int)
     if not (roots := equation.admissible_roots()):
         return None, Status.DIVERGED, "There is no admissible fixed point. " + _too_fast(problem, rate, batch_size)
     if len(roots) > 1:
-        warn(
-            f"There are {len(roots)} admissible fixed points, and this is the one of least q. Use forecast to see which is reached."
-        )
+        warn(f"There are {len(roots)} admissible fixed points, and this has the least q. See which a forecast reaches.")
     return equation.state(frame, roots[0]), Status.CONVERGED, "The fixed point is admissible."
 
 

@@ -29,7 +29,7 @@ def doubts_about_run(run: Run, readings: Readings) -> list[str]:
 
 
 def doubts(problem: Problem, batch_size: int, peak: float, stride: float) -> list[str]:
-    """A sentence for each reason, given the largest rate and the largest rate × curvature. A sound forecast has none."""
+    """A sentence for each reason, given the largest rate and the largest rate × curvature."""
     d, reasons = problem.dimension, []
     if peak > (safe := heavy_row_rate(problem, batch_size)):
         rows = heavy_rows(problem)
