@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+BENCHMARKS ?= start_up simulate forecast_large planning trust linear_speed linear_quality minimax_speed minimax_counts
 
 .PHONY: demo test lint docs bench
 
@@ -18,6 +19,10 @@ lint: .venv/.extra-test .venv/.extra-lint
 
 docs: .venv/.extra-docs
 	$(BIN)/mkdocs build --strict
+
+bench: export OMP_NUM_THREADS = 1
+bench: .venv/.extra-bench
+	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

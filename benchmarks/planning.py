@@ -50,9 +50,7 @@ def main():
         found = excess_risks(power_law(200, radius, noise_std), horizon)
         constant, *others, planned, _ = found.values()
         print(f"δ = {radius}, η = {noise_std}, horizon {horizon}:", ", ".join(f"{k} {v:.3g}" for k, v in found.items()))
-        print(
-            f"  {constant / planned:.2f}x under the constant (target 1.9x), {min(others) / planned:.2f}x under the next (1.15x)"
-        )
+        print(f"  {constant / planned:.2f}x under constant (target 1.9), {min(others) / planned:.2f}x under all (1.15)")
     for d, radius, horizon in (
         (200, 0.3, 100),
         (10**4, 0.3, 100),

@@ -1,0 +1,46 @@
+site_name: saddlecast
+site_description: Adversarial training that you can see coming.
+use_directory_urls: false
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/learning-curves.md
+      - tutorials/command-line.md
+      - tutorials/robust-linear-model.md
+      - tutorials/worst-case.md
+      - tutorials/robust-network.md
+  - choosing.md
+  - Forecasting: [forecasts.md, theory.md, sweeps.md, trust.md, losses.md, figures.md]
+  - Training: [tables.md, linear-models.md, minimax.md, networks.md]
+  - Reference: [api.md, formats.md, measurements.md, architecture.md]
+
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+
+markdown_extensions: [attr_list, pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true, toc_depth: 3}}]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            docstring_section_style: list
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_toc_entry: false
+            show_source: false
