@@ -176,6 +176,12 @@ def test_chunks_may_lack_classes():
     assert model.partial_fit(scale(X)[5:], y[5:]).score(scale(X), y) > 0.9
 
 
+def test_finished_run_is_silent_where_its_own_slopes_give_a_loose_bound():
+    X, y = table(AdversarialRegressor, 40, 100)
+    model = sgd(AdversarialRegressor, 0.05, norm="l2").fit(X, y)
+    assert excess(model, X, y) <= 1.001 * model.duality_gap_ < 0.01
+
+
 def test_unfinished_run_warns():
     X, y = table(AdversarialRegressor, 200, 5)
     with pytest.warns(ConvergenceWarning, match="may be far from the optimum"):
@@ -196,6 +202,7 @@ def test_nothing_to_learn(norm):
     model = sgd(AdversarialRegressor, norm=norm, epochs=500)
     assert model.fit(X, np.full(20, 0.3)).predict(X) == pytest.approx(np.full(20, 0.3))
     assert model.fit(np.ones((20, 3)), y).predict(X) == pytest.approx(np.full(20, y.mean()), abs=0.01)
+    assert model.set_params(radius=1000).fit(X, y).coef_ == pytest.approx(np.zeros(3), abs=1e-4)
 
 
 def test_misuse_of_partial_fit_is_named():

@@ -8,8 +8,9 @@ from scipy import sparse
 
 from ..._outcome import ComputationError, Status, warn
 from .._exact.equations import FACTOR_WIDTH
+from .._exact.problem import Limits
 from .._inputs import chance_radius, effective_rows
-from .._training import Fit, Settings, Training
+from .._training import ExactFitter, Fit, Settings, Training
 from .certificate import lower_bound, objective_of
 from .run import Run
 
@@ -88,6 +89,9 @@ class Stream:
 
 def _certified(fit: Fit, training: Training) -> Fit:
     bound = lower_bound(training, fit.coefficients, fit.intercepts, fit.radius)
+    if bound < (1 - _DOUBTFUL_GAP) * fit.objective:  # That bound can be loose, so a warning needs a second opinion.
+        rough = ExactFitter(training, Limits(tol=_DOUBTFUL_GAP, max_iter=30)).fit(fit.radius)
+        bound = max(bound, rough.objective * (1 - rough.gap))
     gap = max(1 - bound / fit.objective, 0.0) if fit.objective else 0.0
     if gap <= _DOUBTFUL_GAP:
         message = f"After {fit.iterations:,} epoch(s), the objective is within a relative {gap:.1e} of the optimum."

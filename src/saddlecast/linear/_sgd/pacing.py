@@ -75,11 +75,15 @@ class Pacer:
         stepper, features = self.stepper, self.features[:, : self._dimension]
         if stepper.norm != "l2" or self._dimension > min(_PLANNED_COLUMNS, len(features) / 2):
             return None
-        if not (np.ptp(features, axis=0).any() and np.ptp(self.targets)):
-            return None
+        slopes = self.targets - self.intercept * self.targets.mean()
+        learnable = np.ptp(features, axis=0).any() and np.ptp(self.targets)
+        if not learnable or stepper.radius * np.abs(slopes).sum() >= np.linalg.norm(slopes @ features):
+            return None  # The optimum is w = 0, where there is nothing to plan and the forecast is slow.
         fit = GaussianFit(classifies=stepper.loss == "logistic")
         fit.add(features, self.targets)
         problem = fit.problem(fit_intercept=self.intercept, radius=stepper.radius, loss=stepper.loss)
+        if stepper.loss == "squared":  # Without any noise the forecast is stiff, and takes ten times as long.
+            problem = problem.replace(noise_std=max(problem.noise_std, 0.03 * float(slopes.std())))
         try:  # The steps on heavy rows are shortened one by one, so the whole plan need not slow down for them.
             planned = plan(problem._with(_heavy_rows=None), horizon=min(horizon, _PLANNED_HORIZON), progress=False)
         except ComputationError:
