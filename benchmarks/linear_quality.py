@@ -5,6 +5,7 @@ OMP_NUM_THREADS=1 python benchmarks/linear_quality.py [errors] [rates]
 
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 from sklearn import datasets
@@ -53,29 +54,33 @@ def held_out_errors():
             print(f"| {name} | {norm}, {ATTACKS[norm]} | {' | '.join(cells)} | {wins} of {len(found)} |")
 
 
-def excess(exact, X, y, epochs, rate):
+def excess(exact, X, y, epochs, rate, seeds=SEEDS):
     """The mean of SGD's objective over the optimum, less one."""
     settings = {"solver": "sgd", "epochs": epochs, "learning_rate": rate}
     try:
-        models = [type(exact)(exact.radius, **settings, random_state=seed).fit(X, y) for seed in SEEDS]
+        models = [type(exact)(exact.radius, **settings, random_state=seed).fit(X, y) for seed in seeds]
     except ComputationError:
         return np.inf
     return np.mean([model.objective_ for model in models]) / exact.objective_ - 1
 
 
+def tuned(left, shape):
+    """The least excess of a schedule of this shape, and its rate: from powers of 4, and then of √2 around the best."""
+    rough = min(4.0 ** np.arange(-6, 4), key=lambda rate: left(shape(rate), seeds=SEEDS[:2]))
+    return min((left(shape(rate)), rate) for rate in rough * 2 ** np.arange(-2, 2.1, 0.5))
+
+
 def learning_rates():
-    """The default schedule against the best of a grid of constant rates, and of linear decays."""
+    """The default schedule against the best constant rate, and the best linear decay."""
     warnings.simplefilter("ignore", SaddlecastWarning)  # Most rates of a grid are poor, and say so.
-    grid = 2 ** np.arange(-12, 6, 0.5)
     print("| data | epochs | default | best constant rate | ratio | best linear decay |")
     for name, kind, X, y in data_sets():
         X, y = scale(X), scale(y) if kind is AdversarialRegressor else y
         exact = kind(0.2, tol=1e-9).fit(X, y)
         for epochs in (1, 10, 100):
-            planned = excess(exact, X, y, epochs, "auto")
-            constant, rate = min((excess(exact, X, y, epochs, rate), rate) for rate in grid)
-            decays = [Linear(rate, horizon=epochs * len(X) / X.shape[1]) for rate in grid[::2]]
-            decay = min(excess(exact, X, y, epochs, schedule) for schedule in decays)
+            left = partial(excess, exact, X, y, epochs)
+            planned, (constant, rate) = left("auto"), tuned(left, float)
+            decay, _ = tuned(left, partial(Linear, horizon=epochs * len(X) / X.shape[1]))
             cells = f"{planned:.1e} | {constant:.1e} (at {rate:.2g}) | {constant / planned:.1f} | {decay:.1e}"
             print(f"| {name} | {epochs} | {cells} |", flush=True)
 

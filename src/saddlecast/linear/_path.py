@@ -125,7 +125,7 @@ def radius_path(
         >>> from saddlecast import AdversarialRegressor
         >>> path = radius_path(AdversarialRegressor(norm="linf"), *load_diabetes(return_X_y=True), radii=4)
         >>> path.to_frame()["columns_used"].tolist()
-        [8, 7, 5, 0]
+        [8, 7, 4, 0]
     """
     if not isinstance(estimator, AdversarialModel):
         raise TypeError(f"estimator must be an AdversarialRegressor or AdversarialClassifier, not {estimator!r}.")

@@ -34,14 +34,16 @@ class Layout:
         return cls(columns, attacked, training.intercept, np.zeros(len(columns)), np.ones(len(columns)))
 
     @classmethod
-    def standardised(cls, training: Training) -> Self:
+    def standardised(cls, training: Training, radius: float) -> Self:
         table, shares, attacked = training.table, training.shares, training.attacked
         lowest, highest, means = dense(table.min(axis=0)), dense(table.max(axis=0)), table.T @ shares
         centres = np.clip(means, lowest, highest) * training.intercept
         squares = training.variances + (0 if training.intercept else means**2)
         # A rare category is not stretched to unit variance, which would make its few rows very long.
         units = np.maximum(np.sqrt(squares), np.maximum(highest - centres, centres - lowest) / 4)
-        units[attacked] = np.sqrt(squares[attacked].sum() / max(attacked.sum(), 1))
+        if attacked.any():  # The attack adds to a row's length, and may dwarf it.
+            share = radius if training.norm == "linf" else radius / np.sqrt(attacked.sum())
+            units[attacked] = np.hypot(np.sqrt(squares[attacked].mean()), share)
         units[units == 0] = 1.0
         centre, unit = 0.0, 1.0
         if training.labels is None:

@@ -30,7 +30,7 @@ class Run:
         self.radius, self.schedule, self._given = radius, learning_rate, learning_rate is not None
         self.horizon, self.rows, self._weight = None if self._given else horizon, 0, 0.0
         self._rng, self._dimension = np.random.default_rng(seed), pilot.table.shape[1]
-        self._layout = layout = Layout.as_given(pilot) if self._given else Layout.standardised(pilot)
+        self._layout = layout = Layout.as_given(pilot) if self._given else Layout.standardised(pilot, radius)
         loss = "squared" if pilot.labels is None else "logistic"
         self._stepper = Stepper(loss, layout.radius(radius), pilot.norm, layout.attacked)
         self._iterates = np.zeros((len(pilot.targets), layout.width))
