@@ -49,9 +49,10 @@ def worst_side(loss, scores, targets, reach):
 
 
 def figures(problem, weights, features, targets, intercepts=0.0):
-    """The mean figures of several weight vectors over some samples."""
-    loss, scores = problem.loss.name, features @ weights.T + intercepts
-    reach, y = problem.radius * np.linalg.norm(weights, axis=1), targets[:, None]
+    """Mean figures. `features` has the shape (samples, d), or (samples, runs, d) to give each run its own."""
+    shared = features.ndim == 2
+    loss, scores = problem.loss.name, (features @ weights.T if shared else np.vecdot(features, weights)) + intercepts
+    reach, y = problem.radius * np.linalg.norm(weights, axis=1), targets[:, None] if shared else targets
     return {
         "adversarial_risk": VALUES[loss](scores + worst_side(loss, scores, y, reach) * reach, y).mean(),
         "risk": VALUES[loss](scores, y).mean(),
@@ -62,10 +63,13 @@ def figures(problem, weights, features, targets, intercepts=0.0):
 
 
 def sgd(problem, *, learning_rate, times, runs, batch_size=1):
-    """Curves that are the means over runs, measured on the rows or on 40,000 fresh samples."""
+    """Curves that are the means over runs, measured on the rows or on fresh samples."""
     rng, d, loss = np.random.default_rng(0), problem.dimension, problem.loss.name
-    on_rows = isinstance(problem.data, sc.Samples)
-    judged_on = (problem.data.features, numeric_targets(problem)) if on_rows else draw(problem, 40_000, rng)
+    if isinstance(problem.data, sc.Samples):
+        judged_on = problem.data.features, numeric_targets(problem)
+    else:
+        features, targets = draw(problem, min(200_000, 8_000_000 // d) // runs * runs, rng)
+        judged_on = features.reshape(-1, runs, d), targets.reshape(-1, runs)
     x = np.tile(np.zeros(d) if problem.start is None else problem.start, (runs, 1))
     bias, found, step = np.zeros(runs), [], 0
     for time in times:

@@ -21,6 +21,9 @@ from numpy.typing import NDArray
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 
+_intrinsic: Callable[[Any], Any] = intrinsic  # Callers leave out the typing context, which the library's type keeps.
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function on its first call. It releases the GIL, and is cached on disk wherever that is possible."""
     return _cached(functools.partial(numba.njit, nogil=True, **OPTIONS), function)
@@ -39,7 +42,7 @@ def aligned(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-@intrinsic
+@_intrinsic
 def borrowed(typing_context: Any, value: Any) -> Any:
     """A kernel's argument, with its arrays no longer reference-counted. The caller keeps them alive.
 

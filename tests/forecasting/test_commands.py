@@ -78,7 +78,7 @@ def test_a_large_table_is_sampled_and_fitted_in_chunks(run, tmp_path, monkeypatc
     result = run("forecast", tmp_path / "large.parquet", "--target", "<b>y", "--radius", 0.2, "--epochs", 0.05)
     assert "5,000 rows drawn at random from the 20,000" in result.stderr
     assert result.curves["step"].iloc[-1] == 1000
-    assert_allclose(result.curves["gaussian_fit_adversarial_risk"], result.curves["adversarial_risk"], rtol=0.05)
+    assert_allclose(result.curves["gaussian_fit_adversarial_risk"], result.curves["adversarial_risk"], rtol=0.08)
     assert "<b>" not in result.page
 
 

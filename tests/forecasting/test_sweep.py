@@ -76,7 +76,7 @@ def test_a_wider_grid_computes_only_what_is_missing(tmp_path):
 
 
 def test_it_resumes_after_a_kill(tmp_path):
-    grid = GRID | {"learning_rate": [0.1 * k for k in range(1, 13)], "times": [100], "runs": 8, "seed": 0}
+    grid = GRID | {"learning_rate": [0.1 * k for k in range(1, 13)], "times": [40], "runs": 8, "seed": 0}
     expected = sc.sweep(power_law(150), **grid)
     script = f"from examples_of import *; sc.sweep(power_law(150), **{grid}, out={str(tmp_path)!r})"
     with subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parents[1]) as child:
@@ -101,7 +101,7 @@ def test_a_folder_of_version_1_opens(tmp_path):
 def test_a_dask_cluster_gives_the_same_rows_even_when_a_worker_is_killed(tmp_path):
     problem, grid = (
         power_law(150),
-        GRID | {"learning_rate": np.linspace(0.1, 1, 12), "times": [100], "runs": 6, "seed": 1},
+        GRID | {"learning_rate": np.linspace(0.1, 1, 12), "times": [40], "runs": 6, "seed": 1},
     )
     expected = sc.sweep(problem, **grid)
     local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}

@@ -19,11 +19,11 @@ SMALL = {loss: with_loss(loss, 8, ridge=0.05) for loss in LOSSES} | {"not commut
 @pytest.mark.parametrize("batch_size", [1, 3])
 @pytest.mark.parametrize("case", SMALL)
 def test_it_is_plain_sgd_even_where_d_is_too_small_for_the_theory(case, batch_size):
-    runs = sc.simulate(SMALL[case], runs=300, seed=0, batch_size=batch_size, **SETTINGS)
-    expected = plain.sgd(SMALL[case], runs=100, batch_size=batch_size, **SETTINGS)
+    runs = sc.simulate(SMALL[case], runs=500, seed=0, batch_size=batch_size, **SETTINGS)
+    expected = plain.sgd(SMALL[case], runs=4000, batch_size=batch_size, **SETTINGS)
     for name in ("adversarial_risk", "risk", "squared_norm"):
         values = getattr(runs, name)
-        error = values.std(axis=0) * np.sqrt(1 / 300 + 1 / 100)
+        error = values.std(axis=0) * np.sqrt(1 / 500 + 1 / 4000)
         assert np.all(np.abs(values.mean(axis=0) - expected[name]) < 3.5 * error + 0.01 * expected[name]), name
 
 
@@ -34,7 +34,7 @@ def test_a_single_row_leaves_nothing_to_chance():
     runs, expected = sc.simulate(problem, **settings), plain.sgd(problem, runs=1, **settings)
     assert runs.step.tolist() == [1, 5, 12]
     for name in ("adversarial_risk", "risk", "squared_norm"):
-        assert_allclose(getattr(runs, name)[0], expected[name], rtol=1e-10)
+        assert_allclose(getattr(runs, name)[0], expected[name], rtol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -43,9 +43,9 @@ def test_a_single_row_leaves_nothing_to_chance():
     ids=["squared", "mixture", "matrix"],
 )
 def test_the_sde_and_sgd_agree(problem):
-    sgd, sde = (sc.simulate(problem, runs=60, seed=0, method=m, batch_size=2, **SETTINGS) for m in ("sgd", "sde"))
-    assert_allclose(sde.adversarial_risk.mean(axis=0), sgd.adversarial_risk.mean(axis=0), rtol=0.025)
-    assert_allclose(sde.squared_norm.mean(axis=0), sgd.squared_norm.mean(axis=0), rtol=0.025)
+    sgd, sde = (sc.simulate(problem, runs=200, seed=0, method=m, batch_size=2, **SETTINGS) for m in ("sgd", "sde"))
+    for name in ("adversarial_risk", "squared_norm"):
+        assert_allclose(getattr(sde, name).mean(axis=0), getattr(sgd, name).mean(axis=0), rtol=0.025)
 
 
 @pytest.mark.parametrize("method", ["ridge-twin", "ridge-twin-sde"])

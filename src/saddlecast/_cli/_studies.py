@@ -43,7 +43,8 @@ def run_study(study: Study, out: Path, scheduler: str | None = None) -> None:
 
 
 def _swept(study: Study, out: Path, scheduler: str | None) -> pd.DataFrame:
-    grid, runs = dict(study.grid), study.runs or 0
+    grid: dict[str, Any] = dict(study.grid)
+    runs = study.runs or 0
     if "planned" in grid["learning_rate"]:
         raise ValueError("A plan is made for one point, and this is a sweep. Give one value for each setting.")
     if "auto" in grid["learning_rate"]:

@@ -1,1 +1,1 @@
-"""The six figures of the source paper, computed with the package's public functions."""
+"""The six figures of the source paper, and the experiments behind them."""

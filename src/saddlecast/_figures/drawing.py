@@ -48,7 +48,7 @@ class Panel:
 def write_figure(content: Sequence[Panel], stem: Path, formats: Sequence[str]) -> None:
     figure, axes = panels(len(content), width=5.4 if len(content) < 3 else 4.3, height=4.0)
     for ax, panel in zip(axes, content, strict=True):
-        named = {}
+        named: dict[str, Any] = {}
         for line in panel.lines:
             if line.values.ndim == 2:
                 edges = line.values.min(axis=0), line.values.max(axis=0)

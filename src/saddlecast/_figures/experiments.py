@@ -16,6 +16,7 @@ from saddlecast._problem.data import Gaussian
 from saddlecast._problem.problem import Problem
 from saddlecast._simulation.simulating import simulate
 from saddlecast._theory.forecasting import forecast
+from saddlecast._theory.least_squares import LeastSquares
 from saddlecast._theory.limits import limit
 from saddlecast._theory.optima import optimum
 
@@ -102,7 +103,7 @@ def idealised_schedules() -> list[Panel]:
 def polyak_against_line_search(s: float) -> list[Panel]:
     """Figures 4 and 5: the two schedules, at one radius in each regime."""
     plain = Problem(Gaussian(spectra.spread(_D, s)), radius=0.0, teacher=np.full(_D, _D**-0.5), start=_start())
-    lower, upper = optimum(plain).thresholds or ()
+    lower, upper = LeastSquares.of(plain).thresholds()
     panels, times = [], _times(1000)
     for radius in (round(radius, 2) for radius in (lower / 4, (lower * upper) ** 0.5, 1.25 * upper)):
         problem = plain.replace(radius=radius)

@@ -104,10 +104,11 @@ class Problem:
                 changed._refuse_unused()
                 changed = changed._with(_classifies=changed._check_targets())
             return changed
-        arguments = {name: getattr(self, name) for name in names} | changes
+        arguments: dict[str, Any] = {name: getattr(self, name) for name in names} | changes
         if self._heavy_rows is not None and not changes.keys() & {"data", "fit_intercept"}:
             inherited = {name: getattr(self, name) for name in ("fit_intercept", "_teacher_intercept", "_heavy_rows")}
-            return Problem(**arguments | {"fit_intercept": False})._with(**inherited)
+            arguments["fit_intercept"] = False
+            return Problem(**arguments)._with(**inherited)
         return Problem(**arguments)
 
     def __repr__(self) -> str:

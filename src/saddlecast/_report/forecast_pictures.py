@@ -1,5 +1,7 @@
 """The pictures in a forecast's report."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
@@ -31,10 +33,10 @@ def plan_pictures(found: Findings) -> list[Picture]:
     floor = found.optimum.objective if found.optimum else 0.0
     for label, trial, colour in (("planned", found.main, ORANGE), ("best constant", found.best_constant, GREY)):
         time = np.linspace(0, trial.forecast.time[-1], 1000)
-        rate = trial.learning_rate
+        rate: Any = trial.learning_rate
         left.plot(
             time, rate(time) if callable(rate) else np.full(time.size, rate), color=colour, linewidth=2, label=label
-        )  # type: ignore[arg-type]
+        )
         draw_line(right, trial.forecast.time, trial.forecast.objective - floor, color=colour, linewidth=2, label=label)
         if trial.runs:
             draw_band(right, trial.runs.time, trial.runs.objective - floor, color=colour)

@@ -21,7 +21,8 @@ _BEST = {"radius": "Radius", "learning_rate": "Best rate", "adversarial_risk": "
 
 def write_sweep(folder: Path, study: Study, table: pd.DataFrame, warnings: Sequence[str]) -> str:
     """Write the three files, and return the findings as text."""
-    final, sections, best = final_rows(table), [], []
+    final, best = final_rows(table), []
+    sections: list[Section] = []
     varied = [name for name in SETTINGS[2:] if final[name].nunique() > 1]
     for _, rows in final.groupby(list(SETTINGS[2:])):
         best.append(best_points(rows))

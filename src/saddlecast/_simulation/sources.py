@@ -128,7 +128,7 @@ def source_of(problem: Problem, frame: Frame) -> DiagonalSource | MatrixSource |
 def _triangular_roots(covariances: Array) -> Array:
     """Cholesky factors, by a route that singular covariances survive."""
     values, vectors = np.linalg.eigh(covariances)
-    return np.ascontiguousarray(np.linalg.qr(np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT, mode="r").mT)
+    return np.ascontiguousarray(np.linalg.qr(np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT).R.mT)
 
 
 @inlined

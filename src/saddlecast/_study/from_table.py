@@ -40,7 +40,8 @@ def study_of_table(
         )
     targets, d = _Targets(table, positive), len(table.feature_names)
     most_rows = max(_MOST_CELLS // d, min(_FEWEST_ROWS_PER_COLUMN * d, _MOST_CELLS_WHEN_WIDE // d))
-    rng, settings = np.random.default_rng(seed), {"loss": chosen, "fit_intercept": intercept}
+    rng = np.random.default_rng(seed)
+    settings: dict[str, Any] = {"loss": chosen, "fit_intercept": intercept}
     notes, whole_fit = table.notes, None
     if table.row_count <= most_rows:
         rows = table.read()
@@ -58,8 +59,8 @@ def study_of_table(
         return some
 
     held = rng.permutation(len(rows.rows)) < round(holdout * len(rows.rows))
-    problem = Problem(samples(~held), radius=0.0, validation=samples(held) if held.any() else None, **settings)  # type: ignore[arg-type]
-    grid = {"learning_rate": ["auto"], "ridge": [0.0], "batch_size": [1]} | grid
+    problem = Problem(samples(~held), radius=0.0, validation=samples(held) if held.any() else None, **settings)
+    grid = {"learning_rate": ["auto"], "ridge": [0.0], "batch_size": [1], **grid}
     if whole_fit is not None:
         problem = problem._with(_heavy_rows=whole_fit._heavy_rows)
         if "epochs" in when:

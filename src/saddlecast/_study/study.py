@@ -131,6 +131,6 @@ def carry_out(study: Study) -> Findings:
         batch_size=batch_size,
         main=trial(rate),
         best_constant=best_constant,
-        whole_fit=fit and forecast(fit, learning_rate=rate, times=times, batch_size=batch_size),
+        whole_fit=forecast(fit, learning_rate=rate, times=times, batch_size=batch_size) if fit else None,
         optimum=optimum(problem) if minimiser(problem).status.success else None,
     )

@@ -38,7 +38,7 @@ def plot_heat_map(
     )
     cells = final.assign(shown=shown).pivot(index="learning_rate", columns="radius", values="shown")
     values, numeric = cells.to_numpy(float), pd.api.types.is_numeric_dtype(final["learning_rate"])
-    rates = cells.index.to_numpy(float) if numeric else np.arange(len(cells))
+    rates = cells.index.to_numpy(float) if numeric else np.arange(len(cells), dtype=float)
     (x_edges, x_scale), (y_edges, y_scale) = _edges(cells.columns.to_numpy(float)), _edges(rates)
     low, high = np.percentile(shown.dropna(), [0, 97]) if shown.notna().any() else (0.0, 1.0)
     norm = (colors.LogNorm if 0 < 10 * low < high else colors.Normalize)(low, high)

@@ -4,7 +4,7 @@ import itertools
 import math
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from typing import Any
@@ -98,7 +98,8 @@ def _grid(
     problem: Problem, axes: dict[str, list[Any]], when: tuple[Any, ...], runs: int
 ) -> tuple[pd.DataFrame, dict[str, Point]]:
     """Check every point before any work. The table has the settings and the key of each."""
-    labels, rows, points = _rate_labels(axes["learning_rate"]), [], {}
+    labels, rows = _rate_labels(axes["learning_rate"]), []
+    points: dict[str, Point] = {}
     size = math.prod(map(len, axes.values()))
     for radius, i, ridge, noise_std, batch_size in itertools.product(
         *(axes | {"learning_rate": range(len(labels))}).values()
@@ -122,7 +123,7 @@ def _rate_labels(rates: list[Any]) -> list[Any]:
     return [f"{name} [{i}]" if callable(rates[i]) and names.count(name) > 1 else name for i, name in enumerate(names)]
 
 
-def _computed(shared: Shared, points: list[Point], executor: Any) -> Iterator[pd.DataFrame]:
+def _computed(shared: Shared, points: list[Point], executor: Any) -> Generator[pd.DataFrame, None, None]:
     """The rows of a few points at a time, as they are finished."""
     if not points:
         return

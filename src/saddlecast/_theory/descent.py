@@ -60,11 +60,11 @@ def _two_loops(history: deque[tuple[Array, Array]], solve: Solve, gradient: Arra
 
 def _line_search(gradient_at: Solve, mean: Array, direction: Array, gradient: Array) -> tuple[float, Array]:
     """A step after which most of the slope is gone, and the gradient there."""
-    first = direction @ gradient
+    first = float(direction @ gradient)
     low, low_slope, high, high_slope, length = 0.0, first, np.inf, np.inf, 1.0
     for attempt in range(60):
         found = gradient_at(mean + length * direction)
-        slope = direction @ found
+        slope = float(direction @ found)
         if 0.5 * first <= slope <= -0.05 * first or attempt == 59:
             break
         if slope < 0:

@@ -44,7 +44,9 @@ class FixedPoint(LeastSquares):
     def terms(self, q: float) -> Terms:
         variances = self._variances(self.frame, q)
         return Terms(
-            *self.ridge_solution(effective_ridge(self.problem, q)), 0.5 * variances @ self.spectrum, variances.sum()
+            *self.ridge_solution(effective_ridge(self.problem, q)),
+            0.5 * float(variances @ self.spectrum),
+            variances.sum(),
         )
 
     def admissible_roots(self) -> list[float]:
@@ -64,7 +66,7 @@ class FixedPoint(LeastSquares):
         else:
             anchor = float(ridge < spectrum.max())
             offset = (-ridge if anchor else spectrum) / (spectrum + ridge) * frame.teacher
-        return States(offset[None], np.array([anchor]), self._risk(q) * self._variances(frame, q)[None])
+        return States(offset[None], np.array([anchor]), (self._risk(q) or 0.0) * self._variances(frame, q)[None])
 
     def _variances(self, frame: GaussianFrame, q: float) -> Array:
         """Each coordinate's variance at the limit, for each unit of R."""

@@ -65,7 +65,7 @@ def solve_integral_equations(run: Run, frame: Frame, read: Callable[[States], Re
     status, message = Status.OK, "The forecast ran to the end."
     for time in run.times:
         while t < time and status == Status.OK:
-            piece = min(np.searchsorted(edges, t, side="right"), edges.size - 1) - 1
+            piece = min(int(np.searchsorted(edges, t, side="right")), edges.size - 1) - 1
             end = min(t + width, time, edges[piece + 1])
             rates = np.array([rate_on(run.rates.table, piece, s) for s in t + (end - t) * _POINTS])
             found, roughness = panels.cross(past, end - t, rates)

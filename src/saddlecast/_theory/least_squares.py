@@ -79,7 +79,7 @@ class LeastSquares:
 
     def kept(self, ridge: float) -> Array:
         """λ/(λ + ridge): the share of each of the teacher's entries that ridge regression keeps."""
-        return self.spectrum / (self.spectrum + ridge) if ridge else 1.0 * (self.spectrum > 0)
+        return self.spectrum / (self.spectrum + ridge) if ridge else (self.spectrum > 0).astype(float)
 
     def ridge_solution(self, ridge: float) -> tuple[float, float]:
         """The risk F and the squared norm L of ridge regression's minimiser."""

@@ -124,7 +124,7 @@ def _stationary(problem: Problem, frame: Frame, rate: float, batch_size: int) ->
             status, message = Status.CONVERGED, "The ODE's velocity vanishes to working precision."
             break
         if earlier is not None:
-            covariance = _extrapolated(frame, covariance, change, (gauge @ change) / (gauge @ earlier or math.inf))
+            covariance = _extrapolated(frame, covariance, change, float(gauge @ change / (gauge @ earlier or math.inf)))
         earlier = change if earlier is None else None
     if best.status == Status.UNBOUNDED:
         status, message = best.status, f"SGD has no limit here. {best.message}"

@@ -108,7 +108,7 @@ def curves_from(
         return {name: readings[prefix + name] for name in names} | {"objective": readings[prefix + names[0]] + penalty}
 
     rate = readings.get("learning_rate", np.broadcast_to(rates.at_times, readings["risk"].shape).copy())
-    fields = risks("") | {"learning_rate": rate}
+    fields: dict[str, Any] = risks("") | {"learning_rate": rate}
     if why_not_least_squares(problem) is None:
         q, factor, ridge = effective(problem, readings["risk"], readings["squared_norm"])
         fields |= {

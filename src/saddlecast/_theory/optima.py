@@ -88,7 +88,8 @@ def optimum(problem: Problem) -> Optimum:
 
 def minimiser(problem: Problem) -> Minimiser:
     key = "minimiser", problem.radius, problem.ridge, problem.noise_std
-    latest = problem._reduced("latest minimiser", dict)  # One is kept, since a sweep would otherwise keep hundreds.
+    # Only one is kept, since a sweep would otherwise keep hundreds.
+    latest: dict[object, Minimiser] = problem._reduced("latest minimiser", dict)
     found = latest.get(key) or _solve(problem)
     latest.clear()
     latest[key] = found

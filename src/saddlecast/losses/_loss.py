@@ -3,9 +3,9 @@
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numba import types
@@ -32,7 +32,7 @@ class CompiledLoss(NamedTuple):
     parameters: Parameters
 
 
-class Loss:
+class Loss(ABC):
     """A loss f(score, target) of a linear model, under an attack that moves the score by up to `reach`.
 
     A built-in loss is a subclass in a file of its own, with two functions that Numba can compile:
@@ -45,8 +45,6 @@ class Loss:
     """
 
     name: ClassVar[str]
-    _worst: ClassVar[Callable[[float, float, float, Parameters], tuple[float, float]]]
-    _moments: ClassVar[Callable[[float, float, float, float, Parameters], Moments]]
     _needs_labels: ClassVar[bool] = False  # The targets must be +1 and -1.
     _of_residual: ClassVar[bool] = False  # It depends on score - target alone.
     _bounded_slope: ClassVar[bool] = False
@@ -60,6 +58,14 @@ class Loss:
     def slope(self, score: ArrayLike, target: ArrayLike, *, reach: float = 0.0) -> Array:
         """The loss's derivative in the score, at the worst score within `reach` of each one given."""
         return self._evaluate(score, target, reach)[1]
+
+    @staticmethod
+    @abstractmethod
+    def _worst(score: float, target: float, reach: float, parameters: Parameters) -> tuple[float, float]: ...
+
+    @staticmethod
+    @abstractmethod
+    def _moments(mean: float, spread: float, target: float, reach: float, parameters: Parameters) -> Moments: ...
 
     def _evaluate(self, score: ArrayLike, target: ArrayLike, reach: float) -> Array:
         scores, targets = np.broadcast_arrays(np.asarray(score, float), np.asarray(target, float))
@@ -109,4 +115,5 @@ def _named() -> dict[str, type[Loss]]:
     """The losses of every file in this folder, so that a new one needs no entry anywhere else."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f"{__package__}.{module.name}")
-    return {kind.name: kind for kind in Loss.__subclasses__() if kind.name != "custom"}
+    kinds: list[Any] = Loss.__subclasses__()
+    return {kind.name: kind for kind in kinds if kind.name != "custom"}

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
+from numpy.typing import NDArray
 
 from saddlecast._checks import Array
 
@@ -71,7 +72,7 @@ class Compression:
             self._made[nodes] = small, goal
         return self._made[nodes]
 
-    def _reduce(self, members: Array) -> _Panel:
+    def _reduce(self, members: NDArray[np.intp]) -> _Panel:
         spectrum = self._base[members]
         low, high = spectrum.min(), spectrum.max()
         degree = LEVELS[-1] - 1 if high > low else 0
@@ -120,7 +121,7 @@ def compressible(frame: Frame) -> bool:
     )
 
 
-def _panels(spectrum: Array) -> Iterator[Array]:
+def _panels(spectrum: Array) -> Iterator[NDArray[np.intp]]:
     """The indices in each panel. Panels narrow by fours towards the least eigenvalue, whose part decays last."""
     above = spectrum - spectrum.min()
     depths = np.minimum(-np.frexp(above / (above.max() or 1.0) * 0.99)[1] // 2, _DEEPEST_PANEL).astype(np.int8)

@@ -1,5 +1,6 @@
 """Gaussian mixtures in a common eigenbasis, or in the pooled one where the covariances do not commute."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -100,7 +101,7 @@ def _common_basis(covariances: list[Array], weights: Array) -> tuple[Array, Arra
     matrices = np.array([one if one.ndim == 2 else np.diag(one) for one in covariances])
     # Irrational weights keep distinct joint eigenvalues distinct in the blend, so that its eigenbasis is theirs.
     sizes = np.abs(matrices).max(axis=(1, 2)) + 1e-300
-    basis = np.linalg.eigh(np.tensordot(np.log(np.e + np.arange(len(weights))) / sizes, matrices, 1))[1]
+    basis = np.linalg.eigh(np.tensordot(np.log(np.arange(len(weights)) + math.e) / sizes, matrices, 1))[1]
     rotated = basis.T @ matrices @ basis
     if np.all(np.abs(np.triu(rotated, 1)).max(axis=(1, 2)) <= 1e-8 * sizes):
         return without_rounding(np.einsum("kii->ki", rotated)), basis

@@ -36,7 +36,8 @@ class RowFrame(Frame):
 
     def measure(self, problem: Problem, model: RowModel, states: States) -> Readings:
         reaches = problem.radius * np.sqrt(self.squared_distances(states, 0.0, self.attacked))
-        sharpest, readings = self.second_moments.argmax(), {}
+        sharpest = self.second_moments.argmax()
+        readings: Readings = {}
         for prefix, rows in (("", (self.features, self.targets)), ("validation.", self.held_out)):
             if rows is None:
                 continue

@@ -55,7 +55,8 @@ class Forces(NamedTuple):
 
 
 def new_forces(setting: Setting) -> Forces:
-    return Forces(np.zeros(setting.signs.size), *np.zeros((3, setting.trace.size)), np.zeros(setting.class_count))
+    curvature, noise, decay = np.zeros((3, setting.trace.size))
+    return Forces(np.zeros(setting.signs.size), curvature, noise, decay, np.zeros(setting.class_count))
 
 
 @kernel
