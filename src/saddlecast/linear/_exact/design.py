@@ -122,6 +122,11 @@ def dense(table: Table) -> Array:
     return table.toarray() if sparse.issparse(table) else table
 
 
+def extremes(table: Table) -> tuple[Array, Array]:
+    """The least and the greatest value of each column."""
+    return dense(table.min(axis=0)).ravel(), dense(table.max(axis=0)).ravel()
+
+
 def weighted_squares(table: Table, weights: Array) -> Array:
     """Σᵢ weightᵢ xᵢⱼ² for each column j."""
     if sparse.issparse(table):
@@ -140,7 +145,7 @@ def recentre(table: Table, weights: Array) -> tuple[Table, Array]:
     offsets = np.zeros(table.shape[1])
     if far.size == 0:
         return table, offsets
-    offsets[far] = np.clip(means[far], dense(table.min(axis=0))[far], dense(table.max(axis=0))[far])
+    offsets[far] = np.clip(means, *extremes(table))[far]
     if sparse.issparse(table):
         return table - sparse.csr_array(np.ones((table.shape[0], 1))) @ sparse.csr_array(offsets[None]), offsets
     return table - offsets, offsets

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._checks import Array
-from .._exact.design import Table, dense
+from .._exact.design import Table, dense, extremes
 from .._training import Training
 
 
@@ -36,7 +36,7 @@ class Layout:
     @classmethod
     def standardised(cls, training: Training, radius: float) -> Self:
         table, shares, attacked = training.table, training.shares, training.attacked
-        lowest, highest, means = dense(table.min(axis=0)), dense(table.max(axis=0)), table.T @ shares
+        (lowest, highest), means = extremes(table), table.T @ shares
         centres = np.clip(means, lowest, highest) * training.intercept
         squares = training.variances + (0 if training.intercept else means**2)
         # A rare category is not stretched to unit variance, which would make its few rows very long.
