@@ -102,9 +102,12 @@ def fewest_gradients(problem, accuracy, method, grids):
 
 def methods():
     print("| problem |", " | ".join(METHODS), "|")
+    solved = np.zeros((len(METHODS), 2), dtype=int)
     for name, problem in TWELVE.items():
         counts = [[fewest_gradients(problem, goal, *method) for goal in (1e-2, 1e-6)] for method in METHODS.values()]
         print(f"| {name} |", " | ".join(f"{rough or '–'} / {fine or '–'}" for rough, fine in counts), "|")
+        solved += np.not_equal(counts, None)
+    print("| solved |", " | ".join(f"{rough} / {fine}" for rough, fine in solved), "|")
 
 
 def attempt(problem, path, budget=BUDGET, **options):
@@ -130,6 +133,9 @@ def variants():
         results = [(attempt(p, path), p, scale) for p, scale in problems]
         good = [r.evaluations for r, p, scale in results if r.success and reached(r.value, p.optimum, scale=scale)]
         print(f"{name}, {path}: {len(good)} of {len(results)}; median {np.median(good):.0f}, most {max(good)}")
+    for name, problems in cases.items():
+        good = [reached(p.fun(p.slsqp().x[:-1]).max(), p.optimum, scale=scale) for p, scale in problems]
+        print(f"{name}, SLSQP: {sum(good)} of {len(good)}")
 
 
 def random_problem(rng):

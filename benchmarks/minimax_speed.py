@@ -17,7 +17,7 @@ from scipy.optimize import minimize
 from saddlecast.minimax import minimize_max
 
 ACCURACY = 1e-3
-CAP = 150  # CPU seconds, after which SLSQP is stopped at the end of its iteration.
+CAP = 300  # CPU seconds, after which SLSQP is stopped at the end of its iteration.
 cpu_timed = partial(timed, clock=time.process_time)
 
 

@@ -37,6 +37,13 @@ def test_a_linear_fit_to_raw_data_agrees_with_the_linear_program(derivative):
     assert list(fit.active) == list(np.flatnonzero(weights))
 
 
+def test_a_fit_within_bounds():
+    # With the slope held to ½, the residual t² − t/2 runs from −1/16 to ½, and the intercept splits that range.
+    t = np.linspace(0, 1, 101)
+    fit = fit_worst_case(lambda t, x: x[0] + x[1] * t, t, t**2, [0, 0], bounds=[(None, None), (0, 0.5)])
+    assert_allclose([*fit.x, fit.value], [7 / 32, 0.5, 9 / 32])
+
+
 def test_a_rational_model_of_the_exponential():
     t = np.linspace(-1, 1, 21)
     fit = fit_worst_case(lambda t, x: (x[0] + x[1] * t) / np.polyval([*x[:1:-1], 1], t), t, np.exp(t), np.eye(5)[0])

@@ -148,6 +148,7 @@ def test_functions_may_reuse_a_buffer_and_write_on_their_argument():
         ({"fun": lambda x: np.eye(2)}, r"not shape \(2, 2\)"),
         ({"fun": lambda x: []}, r"not shape \(0,\)"),
         ({"fun": lambda x: np.ones(2 + (x[0] != 2))}, "2 values at first and 3 later"),
+        ({"fun": lambda x: [x[0], x]}, "fun returned entries of different shapes"),
         ({"fun": None}, "fun must be a function"),
         ({"x0": [[1, 2]]}, "x0 must have"),
         ({"x0": [1, np.inf]}, r"x0\[1\] is inf"),

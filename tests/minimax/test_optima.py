@@ -139,6 +139,14 @@ def test_a_derivative_that_is_zero_but_for_rounding_at_the_start():
     assert_allclose(result.x, 1, atol=1e-6)
 
 
+@pytest.mark.parametrize(("fun", "jac"), [(np.log, None), (np.log, np.reciprocal), (lambda x: -1 / x, None)])
+def test_a_fall_into_a_singularity_is_no_success(fun, jac):
+    with pytest.warns(SaddlecastWarning):
+        result = minimize_max(fun, [1.0], jac=jac, tol=1e-3, max_evaluations=800)
+    assert not result.success
+    assert result.stationarity > 1e-3
+
+
 def test_a_variable_that_has_grown_huge_does_not_loosen_the_test():
     # The start's tiny amplitude makes the frequency look free, and it runs off to 1e12.
     problem = replace(OTHERS["el_attar"], start=np.random.default_rng(0).normal(0, 1e-9, 6))

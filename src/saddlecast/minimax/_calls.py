@@ -13,7 +13,10 @@ class NotFiniteError(ArithmeticError):
 
 def returned(name: str, value: Any) -> Array:
     """A private float64 copy of what a user's function returned."""
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} returned entries of different shapes: {value!r:.80}.") from None
     if array.dtype.kind not in "fiub":
         raise TypeError(f"{name} must return an array of real numbers, not {value!r:.80}.")
     return array.astype(np.float64, order="C")

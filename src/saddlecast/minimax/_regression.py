@@ -11,6 +11,7 @@ from scipy import sparse
 from saddlecast._checks import Array, finite_array
 from saddlecast.minimax._calls import returned
 from saddlecast.minimax._minimize_max import minimize_max
+from saddlecast.minimax._monitor import Callback
 from saddlecast.minimax._results import WorstCaseResult
 
 
@@ -22,7 +23,11 @@ def fit_worst_case(
     *,
     jac: Callable[[Any, Array], Any] | None = None,
     vjp: Callable[[Any, Array, Array], ArrayLike] | None = None,
-    **options: Any,
+    bounds: Any = None,
+    tol: float = 1e-8,
+    max_evaluations: int | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
 ) -> WorstCaseResult:
     """Fit a smooth model Ψ so that its largest residual is least: min over x of maxᵢ |Ψ(ξᵢ, x) − ℓᵢ|.
 
@@ -37,7 +42,12 @@ def fit_worst_case(
         jac: `jac(features, x)` returns the predictions' Jacobian, dense or sparse, with a column for each parameter.
         vjp: In place of `jac`: `vjp(features, x, weights)` returns the gradient of `weights @ model(features, x)`.
             With neither, the derivatives are finite differences.
-        **options: `bounds`, `tol`, `max_evaluations`, `callback` and `progress`, as in `minimize_max`.
+        bounds: Bounds on the parameters, as in `minimize_max`.
+        tol: The goal for `stationarity`, which is a relative measure.
+        max_evaluations: The most calls of `model`, with those for finite differences.
+        callback: Called with a `Progress` after each iteration. Its `y` has two entries for each row: first the
+            weights of all the residuals, and then those of their negatives.
+        progress: Whether a slow run shows a bar on a terminal.
 
     Returns:
         The parameters as `x`, and the largest absolute residual as `value`. `values`, `y` and `active` go by row: the
@@ -63,11 +73,17 @@ def fit_worst_case(
             raise ValueError(f"model returned shape {predictions.shape}, but targets has shape {wanted.shape}.")
         return np.concatenate([predictions - wanted, wanted - predictions])
 
-    if jac is not None:
-        options["jac"] = lambda x: _mirrored(jac(features, x), (rows, x.size))
-    if vjp is not None:
-        options["vjp"] = lambda x, weights: vjp(features, x, weights[:rows] - weights[rows:])
-    result = minimize_max(both_signs, x0, **options)
+    result = minimize_max(
+        both_signs,
+        x0,
+        jac=None if jac is None else lambda x: _mirrored(jac(features, x), (rows, x.size)),
+        vjp=None if vjp is None else lambda x, weights: vjp(features, x, weights[:rows] - weights[rows:]),
+        bounds=bounds,
+        tol=tol,
+        max_evaluations=max_evaluations,
+        callback=callback,
+        progress=progress,
+    )
     return replace(
         result,
         y=result.y[:rows] + result.y[rows:],

@@ -72,6 +72,8 @@ class Search:
                 state = state._replace(reading=yardstick.reconsider(state.sample, state.weights, tol))
             elif state.reading.stationarity <= tol:
                 state = state._replace(reading=yardstick.verify(state.sample, state.weights))
+            if state.sample is self.answer.sample and state.weights is self.answer.weights:
+                self.answer = state  # It may have been measured more carefully just now.
             if state.reading.stationarity <= tol:
                 if not self._misjudged_noise(state):
                     self.answer = state

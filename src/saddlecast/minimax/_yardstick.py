@@ -77,7 +77,10 @@ class Yardstick:
         gap = max(weights @ (worst - sample.values) - min(rounding, 1e-6 * self._ceiling), 0.0)
 
         # Gradients that cancel have their own size as a scale. Those that vanish need the value or the curvature.
-        slope_scales = slopes + np.minimum(self._steepest, ratio(abs(worst), sizes) + _SLOPE_FLOOR * self._bend)
+        # A singularity at zero, as of log x, has curvature enough to excuse any slope, so there it counts for less.
+        limit = np.where(np.abs(sample.x) < self._least, self._ceiling / np.abs(sample.x), np.inf)
+        floor = ratio(abs(worst), sizes) + np.minimum(_SLOPE_FLOOR * self._bend, limit)
+        slope_scales = slopes + np.minimum(self._steepest, floor)
         residual = np.abs(family.box.tangent(sample.x, -gradient))
         if family.differences is not None:
             residual = np.maximum(residual - np.minimum(family.differences.error, 1e-4 * slope_scales), 0.0)

@@ -52,7 +52,10 @@ class Box(ConvexSet):
     """
 
     def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
-        low, high = np.array(lower, dtype=float), np.array(upper, dtype=float)
+        try:
+            low, high = np.array(lower, dtype=float), np.array(upper, dtype=float)
+        except (TypeError, ValueError):
+            raise TypeError(f"lower and upper must hold numbers, not {lower!r:.40} and {upper!r:.40}.") from None
         try:
             self.lower, self.upper = np.broadcast_arrays(low, high)
         except ValueError:
