@@ -2,8 +2,9 @@
 
 Usage: python benchmarks/network_methods.py MNIST_FOLDER
 
-Each run is the quick recipe, cut short to the same work. Work is counted in sweeps of one image through the network: 1
-for its logits, 2 for an attack step and 3 for a training pass. A cheaper method therefore sees more images.
+Each run is the quick recipe with two targets, cut short to the same work. Work is counted in sweeps of one image
+through the network: 1 for its logits, 2 for an attack step and 3 for a training pass. A cheaper method therefore sees
+more images.
 """
 
 import sys
@@ -16,12 +17,11 @@ from _timing import timed
 
 from saddlecast.torch import ConvNet, Recipe, evaluate, read_images, train
 
-SWEEPS, SEEDS = 540_000, (0, 1, 2)
+SWEEPS, SEEDS = 360_000, (0, 1, 2)
 METHODS = {
-    "Smoothed-GDA, two targets": {"targets": 2},
-    "The same with p = 0": {"targets": 2, "smoothing": 0},
-    "Hard maximum, two targets": {"targets": 2, "method": "hard-max"},
-    "Smoothed-GDA, one target": {"targets": 1},
+    "Smoothed-GDA": {},
+    "The same with p = 0": {"smoothing": 0},
+    "Hard maximum": {"method": "hard-max"},
     "PGD training": {"method": "pgd"},
 }
 
@@ -37,7 +37,7 @@ def main(data):
     torch.set_num_threads(1)
     training = read_images("mnist", data)
     test = tuple(tensor[::10] for tensor in read_images("mnist", data, split="test"))
-    quick = partial(Recipe.named, "quick", dataset="mnist")
+    quick = partial(Recipe.named, "quick", dataset="mnist", targets=2)
     figures = {name: [] for name in METHODS}
     for seed in SEEDS:
         for name, changes in METHODS.items():
@@ -45,7 +45,7 @@ def main(data):
             torch.manual_seed(seed)
             model = ConvNet()
             seconds, _ = timed(partial(train, model, training, recipe, seed=seed), clock=time.process_time)
-            result = evaluate(model, test, radius=0.3, norm="linf", targets=2)
+            result = evaluate(model, test, radius=0.3, norm="linf", targets=1)
             shares = result.clean_accuracy, result.accuracies["pgd"], result.robust_accuracy
             figures[name].append([*(100 * share for share in shares), seconds])
             print(f"{name}, seed {seed}: {np.round(figures[name][-1], 1)}", file=sys.stderr, flush=True)

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from saddlecast import SaddlecastWarning
 from saddlecast._cli import main
+from saddlecast._report.networks import examine, write_report
 from saddlecast.torch import load_network
 
 
@@ -50,6 +52,19 @@ def test_training_writes_a_network_that_evaluates_to_the_same_figures(place):
     assert "&lt;b&gt;$run$ (smoothed-gda)" in page
     assert "other (hard-max)" in page
     assert not load_network(run).training
+
+
+def test_a_doubt_at_any_radius_reaches_the_report(classifier, few, tmp_path):
+    def honest_near_the_grid(module, inputs):  # Clean pixels are sixteenths. Far from them the gradient is reversed.
+        (x,) = inputs
+        return x if (16 * x - (16 * x).round()).abs().max() < 0.1 else 2 * x.detach() - x
+
+    classifier.register_forward_pre_hook(honest_near_the_grid)
+    with pytest.warns(SaddlecastWarning):
+        findings = examine(classifier, *few, radius=0, norm="linf", radii=[0.1])
+    write_report(tmp_path, dataset="npz", findings=findings, runs={})
+    assert not findings.main.warnings
+    assert "At radius 0.1: The gradient may be masked" in (tmp_path / "report.html").read_text()
 
 
 def test_bad_input_gets_one_message_and_exit_status_2(place):

@@ -127,6 +127,16 @@ def test_divergence_is_reported_and_the_last_checkpoint_stays_sound(classifier, 
     assert all(weight.isfinite().all() for weight in load_network(tmp_path, model=classifier).parameters())
 
 
+@pytest.mark.parametrize("last", [2, 12])
+def test_a_gradient_that_overflows_under_a_finite_loss_is_a_divergence_too(classifier, few, tmp_path, last):
+    factors = iter([1] * (last - 1) + [torch.nan] * 2)
+    classifier[1].weight.register_hook(lambda slope: slope * next(factors))
+    with pytest.warns(SaddlecastWarning, match=f"overflowed after {last} steps"):
+        run = train(classifier, few, SHORT, folder=tmp_path, checkpoint_seconds=0, seed=0)
+    assert run.status == "diverged"
+    assert all(weight.isfinite().all() for weight in load_network(tmp_path, model=classifier).parameters())
+
+
 def test_an_earlier_run_is_neither_overwritten_nor_resumed_with_other_settings(noisy_network, few, tmp_path):
     train(noisy_network(), few, SHORT, folder=tmp_path, seed=0, callback=lambda *_: True)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}

@@ -24,6 +24,7 @@ _TITLES = {
     "apgd": "APGD",
     "autoattack": "AutoAttack",
 }
+_OVER_RADII = ("clean", "fgsm", "pgd")
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,20 @@ class Findings:
 
     def table(self) -> Table:
         """Accuracy over the radii."""
-        names = ("clean", "fgsm", "pgd")
-        rows = [[f"{row.radius:.4g}", *(f"{row.accuracies[name]:.1%}" for name in names)] for row in self.by_radius]
-        return Table(rows, header=["Radius", *(_TITLES[name] for name in names)])
+        rows = [
+            [f"{row.radius:.4g}", *(f"{row.accuracies[name]:.1%}" for name in _OVER_RADII)] for row in self.by_radius
+        ]
+        return Table(rows, header=["Radius", *(_TITLES[name] for name in _OVER_RADII)])
 
     def attacks(self) -> Table:
         """Accuracy under each attack at the main radius."""
         rows = [(_TITLES[name], f"{share:.1%}") for name, share in self.main.accuracies.items()]
         return Table([*rows, ("Worst case", f"{self.main.robust_accuracy:.1%}")])
+
+    def warnings(self) -> list[str]:
+        """The main evaluation's warnings, and then those that arose only at other radii."""
+        others = {text: row.radius for row in self.by_radius for text in row.warnings if text not in self.main.warnings}
+        return [*self.main.warnings, *(f"At radius {radius:g}: {text}" for text, radius in others.items())]
 
     def text(self) -> str:
         """Both tables and the verdict, for a terminal."""
@@ -91,7 +98,7 @@ def write_report(folder: Path, *, dataset: str, findings: Findings, runs: Mappin
     """Write `report.html` and `evaluation.json`. The first of `runs` is the network's own."""
     main, evaluations = findings.main, findings.by_radius
     figure, (ax,) = panels()
-    curves = {_TITLES[name]: [row.accuracies[name] for row in evaluations] for name in ("clean", "fgsm", "pgd")}
+    curves = {_TITLES[name]: [row.accuracies[name] for row in evaluations] for name in _OVER_RADII}
     draw_accuracies(ax, [row.radius for row in evaluations], curves, f"Radius ({main.norm})")
     sections = [
         Section(
@@ -106,7 +113,7 @@ def write_report(folder: Path, *, dataset: str, findings: Findings, runs: Mappin
         Section("Test accuracy over radii", [findings.table(), Picture(figure, "The same figures as curves.")]),
         *_training_sections(runs),
     ]
-    doubts = [*main.warnings, *(run.message for run in list(runs.values())[:1] if not run.success)]
+    doubts = [*findings.warnings(), *(run.message for run in list(runs.values())[:1] if not run.success)]
     title = f"A robust network for {_DATASETS[dataset]}" if dataset in _DATASETS else "A robust network"
     write_page(
         folder / "report.html", title=title, verdict=main.message, sound=not doubts, warnings=doubts, sections=sections

@@ -63,6 +63,10 @@ class Stepper:
             _cluster.share_buffers(self.model)
         return worst
 
+    def is_sound(self) -> bool:
+        """Whether the trained weights are finite. A finite loss can still have a gradient that is not."""
+        return all(weight.isfinite().all() for weight in self.model.parameters() if weight.requires_grad)
+
     def state_dict(self) -> dict[str, Any]:
         """Everything that the next step depends on."""
         return {

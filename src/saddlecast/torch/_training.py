@@ -101,12 +101,12 @@ def train(
                     due = True
                 bar.set_postfix_str(run.news(), refresh=False)
                 bar.update()
-                if due and run.step < total:
+                if due and run.step < total and run.stepper.is_sound():
                     run.save(Status.STOPPED)
                 if callback and any(_cluster.gathered(bool(callback(run.step, loss)))) and run.step < total:
                     status = Status.STOPPED
                     break
-        return run.finish(status)
+        return run.finish(status if run.stepper.is_sound() else Status.DIVERGED)
 
 
 @dataclass
@@ -191,7 +191,7 @@ class _Run:
         message = {
             Status.OK: f"Trained for {self.total:,} steps.",
             Status.STOPPED: f"Stopped after {self.step:,} of {self.total:,} steps.",
-            Status.DIVERGED: f"The loss overflowed at step {self.step + 1:,}; lower the learning rate.",
+            Status.DIVERGED: f"Training overflowed after {self.step:,} steps; lower the learning rate.",
         }[status]
         if best := self.best:
             message += (
