@@ -54,7 +54,7 @@ def borrowed(typing_context: Any, value: Any) -> Any:
             array = context.make_array(kind)(context, builder, held)
             array.meminfo = array.meminfo.type(None)
             return array._getvalue()
-        for i, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        for i, member in enumerate(getattr(kind, "types", ())):
             held = builder.insert_value(held, strip(context, builder, member, builder.extract_value(held, i)), i)
         return held
 
@@ -92,8 +92,9 @@ def method(function: Callable[..., Any]) -> Any:
     name = function.__name__
     if name not in _METHODS:
         _METHODS.add(name)
+        options: dict[str, Any] = {"jit_options": OPTIONS | {"forceinline": name in _SMALL_METHODS}}
 
-        @overload_method(types.BaseNamedTuple, name, jit_options=OPTIONS | {"forceinline": name in _SMALL_METHODS})
+        @overload_method(types.BaseNamedTuple, name, **options)
         @functools.wraps(function)
         def choose(self: Any, *_: Any) -> Any:
             return getattr(self.instance_class, name, None)

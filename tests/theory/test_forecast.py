@@ -167,3 +167,9 @@ def test_curves_make_a_table_and_a_plot():
     assert "norm_ratio" not in table
     assert_allclose(curves.plot().lines[0].get_ydata()[-1], curves.adversarial_risk[-1])
     assert len(repr(curves)) < 120
+
+
+@pytest.mark.parametrize("stiff", [{"ridge": 500.0}, {"radius": 8.0}], ids=str)
+def test_a_step_that_the_ridge_or_the_attack_makes_large_is_flagged(stiff):
+    with pytest.warns(sc.SaddlecastWarning, match="rate is large"):
+        sc.forecast(power_law(100, **stiff), learning_rate=0.5, times=0.1)

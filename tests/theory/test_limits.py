@@ -35,7 +35,7 @@ def test_the_limit_is_where_a_long_forecast_ends(case):
     problem, settings = SETTLING[case](), {"learning_rate": 0.4, "batch_size": 2}
     found, curves = (
         sc.limit(problem, **settings),
-        sc.forecast(problem, times=[5000 if case in ("samples", "logistic", "hinge") else 1500], **settings),
+        sc.forecast(problem, times=[10_000 if case in ("samples", "logistic", "hinge") else 1500], **settings),
     )
     assert found.success
     for name in FIGURES:

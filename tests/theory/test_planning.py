@@ -44,6 +44,12 @@ def test_the_plan_finds_the_known_best_rate():
     np.testing.assert_allclose(planned(np.linspace(0, 10, 30)), 1, atol=0.02)
 
 
+def test_a_very_long_plan_nears_the_statistical_limit():
+    problem = sc.Problem(sc.Gaussian([1.0]), radius=0, teacher=[1.0], noise_std=0.5)
+    excess = final(problem, sc.plan(problem, horizon=1e7), 1e7) - sc.optimum(problem).objective
+    assert 1 < excess / (0.5**2 / 2e7) < 1.2  # Least squares on n samples leaves σ²/2n.
+
+
 @pytest.mark.parametrize("problem", [two_classes(100, start=None), not_commuting(30), power_law(math.inf)], ids=repr)
 def test_other_problems(problem):
     best_constant = final(problem, at_best_scale(problem, float, 20), 20)

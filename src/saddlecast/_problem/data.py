@@ -32,7 +32,7 @@ class Gaussian:
         label: float | None = None,
     ) -> None:
         self.covariance: Any = covariance if isinstance(covariance, _EndlessSpectrum) else _covariance(covariance)
-        self.dimension: float = math.inf if isinstance(covariance, _EndlessSpectrum) else len(self.covariance)
+        self.dimension: float = len(self.covariance) if isinstance(self.covariance, np.ndarray) else math.inf
         if self.dimension == math.inf and mean is not None:
             raise ValueError("At d = ∞ a class cannot have a mean. Use a large finite d, such as 10**6.")
         self.mean = None if mean is None else vector("mean", mean, self.dimension)

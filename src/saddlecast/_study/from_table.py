@@ -8,6 +8,7 @@ from saddlecast._checks import Array, choice
 from saddlecast._problem.data import Samples
 from saddlecast._problem.problem import Problem
 from saddlecast._progress import progress_bar
+from saddlecast._tables.faults import listing
 from saddlecast._tables.table import Chunk, Table
 from saddlecast._theory.gaussian_fit import GaussianFit
 from saddlecast.losses._loss import as_loss
@@ -95,7 +96,7 @@ class _Targets:
             raise ValueError(f"--positive names a class. {table.task_sentence} Leave it out, or pass --task.")
         if positive is None and len(classes) > 2:
             raise ValueError(
-                f"{name!r} has {len(classes)} classes, and a forecast is for two. "
+                f"{name!r} has {len(classes)} classes ({listing(classes)}), and a forecast is for two. "
                 f"Set one against the rest, as with --positive {classes[0]!r}."
             )
         if classes:

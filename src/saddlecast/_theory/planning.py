@@ -22,6 +22,10 @@ from .trials import Outcome, Trials, stand_in
 from .trust import heavy_row_rate
 
 _MOST_WORK = 2e7  # A search stops after this many steps times coordinates, which is about two seconds.
+_NO_SCHEDULE = (
+    "No schedule was found under which the forecast reaches the horizon. Check the loss, and that the radius is not "
+    "far larger than the features."
+)
 
 
 class Candidate(NamedTuple):
@@ -77,21 +81,22 @@ class Planner:
         self._true = None if faithful else Trials(problem, next(resolutions(problem))[0], batch_size)
         self._report, frame = report, self._cheap.frame
         self._natural_rate = batch_size / float(getattr(frame, "shares", 0) @ frame.second_moments or 1.0)
+        self._patience = 3 * _MOST_WORK  # The work that may go to failed forecasts before any has succeeded.
         fitted = self._cheap.problem
         self._floor = optimum(fitted).objective if why_not_least_squares(fitted) is None else 0.0
 
     def schedule(self, horizon: float) -> tuple[Piecewise, Outcome]:
         knots = _knots(horizon, self._cheap.batch_size, 4 if self._cheap.costly else 12)
         fading = 1.02 - knots / horizon
-        shapes = fading, np.sqrt(fading) / (1 + knots * self._cheap.batch_size / 4)
-        scaled = [self._best_scale(self._cheap, knots, 0.5 * self._natural_rate * shape, 2.0) for shape in shapes]
+        shapes = np.ones(knots.size), fading, np.sqrt(fading) / (1 + knots * self._cheap.batch_size / 4)
+        scaled = [self._best_scale(self._cheap, knots, self._first_guess(knots, shape), 2.0) for shape in shapes]
         best = self._checked(knots, self._refine(knots, min(scaled, key=_objective)))
         return Piecewise(times=knots.tolist(), rates=best.rates.tolist()), best.outcome
 
     def constant_rate(self, horizon: float) -> float:
         """The best rate that never changes, among those that can be trusted."""
         knots = _knots(horizon, self._cheap.batch_size, 4)
-        best = self._best_scale(self._cheap, knots, np.full(knots.size, 0.25 * self._natural_rate), 2.0)
+        best = self._best_scale(self._cheap, knots, self._first_guess(knots, np.ones(knots.size)), 2.0)
         return float(self._checked(knots, best).rates[0])
 
     def safe_rate(self, horizon: float) -> float:
@@ -103,13 +108,15 @@ class Planner:
         whole = heavy_row_rate((self._true or self._cheap).problem, self._cheap.batch_size)
         return float(f"{min(found.rates[0], 0.7 * found.outcome.caps.min(), 0.5 * whole):.2g}")
 
+    def _first_guess(self, knots: Array, shape: Array) -> Array:
+        """A forecast's cost grows with ∫γ, so a long run is approached from below."""
+        return shape * self._natural_rate * min(0.5, 1000 / np.trapezoid(shape, knots))
+
     def _checked(self, knots: Array, best: Candidate) -> Candidate:
         if self._true is not None:
             best = self._best_scale(self._true, knots, best.rates, 1.6)
         if best.outcome.objective == math.inf:
-            raise ComputationError(
-                "No schedule was found under which the forecast reaches the horizon. Check the loss."
-            )
+            raise ComputationError(_NO_SCHEDULE)
         return best
 
     def _trusted(self, trials: Trials, knots: Array, rates: Array) -> Candidate:
@@ -117,6 +124,9 @@ class Planner:
         for last in (False, False, False, True):
             self._report(1)
             outcome = trials(knots, rates)
+            self._patience = math.inf if outcome.objective < math.inf else self._patience - outcome.work
+            if self._patience < 0:
+                raise ComputationError(_NO_SCHEDULE)
             if last or np.all(rates <= 1.1 * outcome.caps):
                 break
             rates = np.minimum(rates, outcome.caps if np.ptp(rates) else outcome.caps.min())

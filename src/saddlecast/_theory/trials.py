@@ -22,6 +22,7 @@ from .trust import heavy_row_rate, sharpest_trusted
 _MARGIN = 0.8  # The share of a trusted rate that a plan may use.
 _NODES = 10
 _LOOKS_PER_PIECE = 3
+_OVERHEAD = 30  # A step's fixed cost, in coordinates.
 
 
 class Outcome(NamedTuple):
@@ -49,12 +50,11 @@ class Trials:
             self.problem, self.frame, self._model, table, times, self._read, tolerance=self._tolerance
         )
         caps = self._caps(readings["sharpness"]) if watch else knots[:0]
+        work = steps * (self.frame.size + _OVERHEAD)
         if status in (Status.DIVERGED, Status.STALLED):
-            return Outcome(math.inf, math.inf, caps, steps * self.frame.size)
+            return Outcome(math.inf, math.inf, caps, work)
         risk = float(readings["adversarial_risk"][-1])
-        return Outcome(
-            risk + 0.5 * self.problem.ridge * readings["squared_norm"][-1], risk, caps, steps * self.frame.size
-        )
+        return Outcome(risk + 0.5 * self.problem.ridge * readings["squared_norm"][-1], risk, caps, work)
 
     def _read(self, states: States) -> Readings:
         norms = self.frame.squared_distances(states, 0.0, self.frame.attacked)

@@ -16,6 +16,12 @@ MEASURES = ("adversarial_risk", "robust_accuracy", "risk", "accuracy", "sharpnes
 Readings = dict[str, Array]
 
 
+def named(table: Array, problem: Problem) -> Readings:
+    """A kernel's measures by name. The sharpness becomes the whole objective's, ridge included."""
+    readings = dict(zip(MEASURES, table, strict=True))
+    return readings | {"sharpness": readings["sharpness"] + problem.ridge}
+
+
 class States(NamedTuple):
     """Several `State`s, one to a row."""
 

@@ -11,7 +11,7 @@ from saddlecast._checks import Array, require_memory
 from saddlecast._problem.problem import Problem
 
 from ..ode.gaussian import Classes, DiagonalModel, MatrixModel, measure
-from .frame import MEASURES, Frame, Readings, States, nearer_anchor, without_rounding
+from .frame import Frame, Readings, States, named, nearer_anchor, without_rounding
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,7 +42,7 @@ class GaussianFrame(Frame):
         return kind(self.setting(problem, goal), self._classes, self.covariances, self._noises / batch_size)
 
     def measure(self, problem: Problem, model: Any, states: States) -> Readings:
-        return dict(zip(MEASURES, measure(model, *states, self._sharpest), strict=True))
+        return named(measure(model, *states, self._sharpest + problem.radius**2), problem)
 
     @cached_property
     def _classes(self) -> Classes:

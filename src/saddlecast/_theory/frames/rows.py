@@ -10,7 +10,7 @@ from saddlecast._problem.data import Samples
 from saddlecast._problem.problem import Problem
 
 from ..ode.rows import RowModel, measure_rows
-from .frame import MEASURES, Frame, Readings, States
+from .frame import MEASURES, Frame, Readings, States, named
 
 _BLOCK = 2048  # Rows measured at once.
 
@@ -46,11 +46,10 @@ class RowFrame(Frame):
                 block, targets = rows[0][first : first + _BLOCK], rows[1][first : first + _BLOCK]
                 scores = states.offsets @ block.T
                 variances = states.covariances @ (block * block).T if states.covariances.size else np.empty((0, 0))
-                found = measure_rows(
-                    model.setting.how.loss, scores, variances, targets, reaches, block[:, sharpest] ** 2
-                )
+                squares = block[:, sharpest] ** 2 + problem.radius**2
+                found = measure_rows(model.setting.how.loss, scores, variances, targets, reaches, squares)
                 table += found * (len(targets) / len(rows[1]))
-            readings |= {prefix + name: values for name, values in zip(MEASURES, table, strict=True)}
+            readings |= {prefix + name: values for name, values in named(table, problem).items()}
         return readings
 
 

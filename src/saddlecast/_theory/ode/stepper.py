@@ -48,7 +48,10 @@ class Job(NamedTuple):
 
 @kernel
 def advance(model: Any, job: Job, times: Array, vectors: Array, anchors: Array, budget: int) -> tuple[int, int]:
-    """Try up to `budget` steps, writing the state at each of `times` passed. Return how many, and any ending."""
+    """Try up to `budget` steps, writing the state at each of `times` passed. Return how many, and any ending.
+
+    The ending is a plain integer. Boxing an enum runs Python, which would turn a pending Ctrl-C into a SystemError.
+    """
     model, job = borrowed(model), borrowed(job)
     setting, clock, vector, stages, edges = model.setting, job.clock, job.vector, job.stages, job.table.edges
     n, written, piece, fresh = setting.signs.size, 0, 0, False
@@ -59,13 +62,13 @@ def advance(model: Any, job: Job, times: Array, vectors: Array, anchors: Array, 
             _copy(vector, vectors[written])
             anchors[written], written = clock[ANCHOR], written + 1
         if written == times.size or budget == 0:
-            return written, Ending.NONE
+            return written, Ending.NONE.value
         while piece + 2 < edges.size and edges[piece + 1] <= t:
             piece, fresh = piece + 1, False
         if not fresh:
             objective, rate = _velocity(model, job, piece, t, vector, stages[0])
             if np.isnan(rate + objective):
-                return written, Ending.STUCK if np.isnan(objective) else Ending.NO_IDEAL_RATE
+                return written, Ending.STUCK.value if np.isnan(objective) else Ending.NO_IDEAL_RATE.value
             fresh = True
         end = min(edges[piece + 1], times[-1])
         if _sizes(job.gauges, vector, n)[0] == 0:
@@ -84,7 +87,7 @@ def advance(model: Any, job: Job, times: Array, vectors: Array, anchors: Array, 
         if not excess <= 1:
             clock[STEP] = h * growth
             if clock[STEP] <= 1e-14 * t + 1e-200:
-                return written, Ending.STUCK if job.rule == Rule.TABLE else Ending.NO_IDEAL_RATE
+                return written, Ending.STUCK.value if job.rule == Rule.TABLE else Ending.NO_IDEAL_RATE.value
             continue
 
         clock[TIME] = end if reaches_end else t + h
@@ -99,9 +102,9 @@ def advance(model: Any, job: Job, times: Array, vectors: Array, anchors: Array, 
         _copy(trial, vector)
         _copy(stages[12], stages[0])
         if objective > job.ceiling:
-            return written, Ending.DIVERGED
+            return written, Ending.DIVERGED.value
         if _reanchor(setting, job) or 0 <= objective < job.floor:
-            return written, Ending.CONVERGED
+            return written, Ending.CONVERGED.value
 
 
 @kernel
