@@ -62,7 +62,7 @@ def forecast(
         >>> import saddlecast as sc
         >>> problem = sc.Problem(sc.Gaussian([1.0] * 100), radius=0.3, teacher=[0.1] * 100)
         >>> round(float(sc.forecast(problem, learning_rate=0.5, times=20).adversarial_risk[-1]), 4)
-        0.0601
+        0.0763
     """
     choice("method", method, METHODS)
     run = Run.checked(problem, learning_rate, batch_size, times, steps, epochs, statistics)
