@@ -1,14 +1,15 @@
 """Checks on arguments. Each returns the value in its working form, or raises an error that names the mend."""
 
-import difflib
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import psutil
 from numpy.typing import ArrayLike, NDArray
+
+from saddlecast._phrases import suggestion
 
 Array = NDArray[np.float64]
 
@@ -65,16 +66,6 @@ def finite_array(name: str, value: ArrayLike, *, ndim: int | tuple[int, ...] | N
         bad = np.atleast_1d(array)[tuple(where)]
         raise ValueError(f"{name}{where} is {bad}; every value must be finite (no NaN or infinity).")
     return array
-
-
-def suggestion(word: object, options: Iterable[object]) -> str:
-    """A sentence that offers the option nearest to a misspelt word, or else lists the options."""
-    spelled = {str(option).casefold(): str(option) for option in options}
-    nearest = difflib.get_close_matches(str(word).casefold(), spelled, n=1)
-    if nearest:
-        return f"Did you mean {spelled[nearest[0]]!r}?"
-    shown = ", ".join(map(repr, list(spelled.values())[:12]))
-    return f"Choose from {shown}{', …' if len(spelled) > 12 else ''}."
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:

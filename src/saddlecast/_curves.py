@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from saddlecast._checks import Array, choice
 from saddlecast._outcome import Status
+from saddlecast._phrases import plural
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,13 +111,13 @@ class Curves:
         if values.ndim == 1:
             draw_line(ax, self.time, values, **{"label": f"forecast{rows}", "linewidth": 2, **style})
         else:
-            draw_band(ax, self.time, values, **{"label": f"{len(values)} real run(s){rows}", **style})
+            draw_band(ax, self.time, values, **{"label": plural(len(values), "real run") + rows, **style})
         label_axes(ax, quantity.replace("_", " "))
         ax.legend(frameon=False)
         return ax
 
     def __repr__(self) -> str:
-        kind = "forecast" if self.risk.ndim == 1 else f"{len(self.risk)} run(s)"
+        kind = "forecast" if self.risk.ndim == 1 else plural(len(self.risk), "run")
         first, last = np.atleast_2d(self.adversarial_risk).mean(axis=0)[[0, -1]]
         return (
             f"Curves({kind} to t={self.time[-1]:g}, adversarial risk {first:.4g} → {last:.4g} "

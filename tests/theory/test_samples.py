@@ -99,7 +99,7 @@ def test_heavy_rows_are_named():
     table = pd.DataFrame(standardised(features)).rename(columns={4: "income"})
     problem = sc.Problem(sc.Samples(table, targets), radius=0.1)
     for one in (problem, sc.fit_gaussian(problem)):
-        with pytest.warns(sc.SaddlecastWarning, match=r"heavy row\(s\) \(17\).*'income'"):
+        with pytest.warns(sc.SaddlecastWarning, match=r"1 heavy row \(17\).*'income'"):
             sc.forecast(one, learning_rate=0.3, times=2)
 
 

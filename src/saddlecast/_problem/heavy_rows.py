@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._checks import Array
+from saddlecast._phrases import plural
 
 _KEPT = 200
 
@@ -40,4 +41,5 @@ class HeavyRows:
         rows = ", ".join(map(str, self.rows[: min(count, 3)])) + (", …" if count > 3 else "")
         columns = list(dict.fromkeys(self.columns[:count].tolist()))[:3]
         names = ", ".join(repr(self.column_names[j]) if self.column_names else str(j) for j in columns)
-        return f"{'at least ' if count == _KEPT else ''}{count} heavy row(s) ({rows}), largest in column(s) {names}"
+        found = "at least " * (count == _KEPT) + plural(count, "heavy row")
+        return f"{found} ({rows}), largest in {'column' if len(columns) == 1 else 'columns'} {names}"

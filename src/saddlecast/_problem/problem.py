@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlecast._checks import Array, choice, real
+from saddlecast._phrases import plural
 from saddlecast.losses import Custom, Loss
 from saddlecast.losses._expectations import Supervision, supervision
 from saddlecast.losses._loss import as_loss
@@ -144,7 +145,7 @@ class Problem:
             shown = ", ".join(map(repr, labels[:4])) + (", …" if len(labels) > 4 else "")
             need = f"The {self.loss.name} loss needs" if self.loss._needs_labels else "Targets that are text must be"
             raise ValueError(
-                f"{need} two class labels, but targets has {len(labels):,} distinct value(s): {shown}. "
+                f"{need} two class labels, but targets has {plural(len(labels), 'distinct value')}: {shown}. "
                 "Use a regression loss on numbers, or compare one class with the rest."
             )
         if unknown := set(np.unique(samples.targets).tolist()) - set(labels):

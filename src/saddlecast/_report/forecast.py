@@ -10,6 +10,7 @@ import pandas as pd
 
 from saddlecast import schedules
 from saddlecast._curves import Curves
+from saddlecast._phrases import plural
 from saddlecast._storage import write_document
 from saddlecast._study.study import Findings, Study, Trial
 from saddlecast._tables.spreadsheet import write_csv
@@ -72,7 +73,7 @@ def _verdict(found: Findings, warnings: Sequence[str]) -> tuple[str, bool]:
         return " ".join([f"Do not trust this forecast. {runs.message}", *sentences]), False
     if runs is None or gap is None:
         return " ".join([*sentences, "No real runs were made to check it."]), not warnings
-    measured = f"its largest gap from the mean of {len(runs.risk)} real run(s) is {gap.largest:.1%}"
+    measured = f"its largest gap from the mean of {plural(len(runs.risk), 'real run')} is {gap.largest:.1%}"
     if not gap.agrees:
         return " ".join([f"The forecast is only a rough guide here: {measured}. Go by the runs.", *sentences]), False
     scatter = " That is within the runs' own scatter; more runs would sharpen the check." if gap.largest > 0.03 else ""
@@ -105,7 +106,7 @@ def _settings(study: Study, found: Findings) -> dict[str, str]:
         described += " (chosen to be safe)" if study.grid["learning_rate"] == ["auto"] else ""
     horizon = f"t = {curves.time[-1]:.4g}"
     if curves.step is not None:
-        horizon += f", which is {curves.step[-1]:,} steps of {found.batch_size:,} sample(s)"
+        horizon += f", which is {curves.step[-1]:,} steps of {plural(found.batch_size, 'sample')}"
     extras = [f"ridge {problem.ridge:g}"] * bool(problem.ridge) + [f"label noise {problem.noise_std:g}"] * bool(
         problem.noise_std
     )

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from saddlecast._phrases import plural
 from saddlecast._plotting.curves import draw_band, draw_line, label_axes
 from saddlecast._plotting.style import BLUE, GREEN, GREY, ORANGE, PINK, panels
 from saddlecast._study.study import Findings, Gap
@@ -53,7 +54,7 @@ def _picture(found: Findings, quantity: str, caption: str) -> Picture:
     figure, (ax,) = panels()
     expected, runs = found.main.forecast, found.main.runs
     if runs:
-        draw_band(ax, runs.time, getattr(runs, quantity), color=BLUE, label=f"{len(runs.risk)} real run(s)")
+        draw_band(ax, runs.time, getattr(runs, quantity), color=BLUE, label=plural(len(runs.risk), "real run"))
     draw_line(ax, expected.time, getattr(expected, quantity), color=ORANGE, linewidth=2, label="forecast")
     if expected.validation and quantity != "squared_norm":
         if runs:

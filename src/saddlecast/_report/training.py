@@ -5,12 +5,12 @@ import warnings
 import numpy as np
 
 from saddlecast._outcome import Status
+from saddlecast._phrases import listing, plural
 from saddlecast._report import training_pictures as pictures
 from saddlecast._report.page import Picture, Section, Table, write_page
 from saddlecast._storage import PathLike
 from saddlecast._tables.comparison import Comparison, clearly_above
 from saddlecast._tables.encoding import Categories
-from saddlecast._tables.faults import listing, plural
 from saddlecast._tables.training import Training
 
 _NORMS = {"l2": "the length of the change to a row", "linf": "the largest change to any one column"}

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from saddlecast._checks import choice, count, require_memory
 from saddlecast._curves import QUANTITIES, Curves
 from saddlecast._outcome import Status, warn
+from saddlecast._phrases import plural
 from saddlecast._problem.data import Samples
 from saddlecast._problem.problem import Problem
 from saddlecast._problem.rates import LearningRate, Rule
@@ -110,15 +111,16 @@ def curves_of_runs(run: Run, method: str, walked: Sequence[Walked]) -> Curves:
         first = run.times[np.isinf(readings["risk"]).any(axis=0).argmax()]
         status = Status.DIVERGED
         message = (
-            f"{diverged.sum()} of {len(walked)} run(s) diverged, the first by t = {first:.4g}. Lower the learning rate."
+            f"{diverged.sum()} of {plural(len(walked), 'run')} diverged, the first by t = {first:.4g}. "
+            "Lower the learning rate."
         )
     elif "twin" not in method and (slow := slow_divergence(run, readings["adversarial_risk"].mean(axis=0))):
         (status, message), diverged = slow, ~diverged
     elif stalled := np.count_nonzero(endings == Ending.NO_IDEAL_RATE):
         status = Status.STALLED
         message = (
-            f"{stalled} of {len(walked)} run(s) stalled, and hold their last values: the objective does not curve "
-            "upwards along a step, so no rate is best. Use Polyak's rule, or a plan."
+            f"{stalled} of {plural(len(walked), 'run')} stalled, and kept the last values: the objective does not "
+            "curve upwards along a step, so no rate is best. Use Polyak's rule, or a plan."
         )
     elif np.all(endings == Ending.CONVERGED):
         status, message = Status.CONVERGED, "Every run converged. Later times hold the last values."

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from saddlecast._checks import Array, choice
+from saddlecast._phrases import listing
 from saddlecast._problem.data import Samples
 from saddlecast._problem.problem import Problem
 from saddlecast._progress import progress_bar
-from saddlecast._tables.faults import listing
 from saddlecast._tables.table import Chunk, Table
 from saddlecast._theory.gaussian_fit import GaussianFit
 from saddlecast.losses._loss import as_loss

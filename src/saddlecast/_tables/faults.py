@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from saddlecast._phrases import plural
 from saddlecast._tables.encoding import Categories, Role
 from saddlecast._tables.reader import Batch
 from saddlecast._tables.sources.base import Mask
@@ -60,17 +61,6 @@ class Occurrences:
     def __str__(self) -> str:
         more = "; …" if self.count > len(self._places) else ""
         return f"{plural(self.count, 'row')} ({'; '.join(self._places)}{more})"
-
-
-def plural(count: int, noun: str) -> str:
-    """A count and its noun."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listing(names: Iterable[object], limit: int = 8) -> str:
-    """The first few of some users' names, quoted."""
-    quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit:,} more" if len(quoted) > limit else "")
 
 
 def _first(faults: Iterable[tuple[Role, Mask]]) -> tuple[int, str] | None:

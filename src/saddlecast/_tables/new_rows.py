@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from saddlecast._checks import Array, choice
+from saddlecast._phrases import listing, plural
 from saddlecast._storage import PathLike
 from saddlecast._tables.encoding import Categories, Role, encode, feature_names
-from saddlecast._tables.faults import Occurrences, complete_rows, listing, plural, refuse_missing, refuse_unreadable
+from saddlecast._tables.faults import Occurrences, complete_rows, refuse_missing, refuse_unreadable
 from saddlecast._tables.reader import Batch, Reader, find_columns
 from saddlecast._tables.sources import open_source
 from saddlecast._tables.sources.base import Layout, Mask, batch_rows

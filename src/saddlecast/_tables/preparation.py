@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from saddlecast._checks import choice
+from saddlecast._phrases import listing
 from saddlecast._storage import PathLike
 from saddlecast._tables import roles
 from saddlecast._tables.cells import MISSING_MARKS, MISSING_NUMBER_MARKS
 from saddlecast._tables.encoding import Categories, Numbers, Role, Task
-from saddlecast._tables.faults import Occurrences, complete_rows, listing, refuse_missing, refuse_unreadable
+from saddlecast._tables.faults import Occurrences, complete_rows, refuse_missing, refuse_unreadable
 from saddlecast._tables.reader import Batch, Reader, column_names, find_columns
 from saddlecast._tables.replay import Replay
 from saddlecast._tables.slips import likely_slips

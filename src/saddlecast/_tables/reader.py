@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from saddlecast._checks import Array, suggestion
+from saddlecast._checks import Array
+from saddlecast._phrases import suggestion
 from saddlecast._progress import progress_bar
 from saddlecast._tables.cells import Column, read_column
 from saddlecast._tables.decimal_mark import check_thousands, choose_decimal

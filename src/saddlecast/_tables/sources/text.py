@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from saddlecast._phrases import plural
 from saddlecast._tables.sources.base import Cells, Layout, Rows, batch_rows, mask_of
 from saddlecast._tables.sources.header import HEAD_ROWS, Head, find_header, names_found
 
@@ -97,7 +98,7 @@ class TextSource:
             elif numbering and numbering.misfit:
                 row = numbering.misfit
                 message = (
-                    f"{self.name}, row {row.number} has {row.actual_columns} cell(s) where the header has "
+                    f"{self.name}, row {row.number} has {plural(row.actual_columns, 'cell')} where the header has "
                     f"{row.expected_columns}: {row.text[:60]!r}. Mend its separators and quotation marks, or leave it "
                     f"out with --skip-row {row.number}."
                 )

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from saddlecast._phrases import plural
+
 from ..._outcome import ComputationError, Status, warn
 from .._exact.equations import FACTOR_WIDTH
 from .._exact.problem import Limits
@@ -93,11 +95,12 @@ def _certified(fit: Fit, training: Training) -> Fit:
         rough = ExactFitter(training, Limits(tol=_DOUBTFUL_GAP, max_iter=30)).fit(fit.radius)
         bound = max(bound, rough.objective * (1 - rough.gap))
     gap = max(1 - bound / fit.objective, 0.0) if fit.objective else 0.0
+    epochs = plural(fit.iterations, "epoch")
     if gap <= _DOUBTFUL_GAP:
-        message = f"After {fit.iterations:,} epoch(s), the objective is within a relative {gap:.1e} of the optimum."
+        message = f"After {epochs}, the objective is within a relative {gap:.1e} of the optimum."
         return fit._replace(gap=gap, message=message)
     message = (
-        f"After {fit.iterations:,} epoch(s) of SGD the relative duality gap is {gap:.2g}, so the model may be far from "
+        f"After {epochs} of SGD the relative duality gap is {gap:.2g}, so the model may be far from "
         "the optimum. Standardise the columns, raise epochs, or use solver='exact'."
     )
     return fit._replace(gap=gap, status=Status.EXHAUSTED, message=message)
