@@ -28,6 +28,12 @@ def cases():
     yield "MNIST, standardised", scale(pixels), odd, "squared", 0.5
 
 
+def gap(curves, real):
+    if not np.isfinite(real).all():
+        return "real runs diverge"
+    return f"gap {np.abs(curves.adversarial_risk / real - 1).max():.1%}"
+
+
 def main():
     for name, features, targets, loss, rate in cases():
         problem, settings = (
@@ -39,12 +45,9 @@ def main():
         with warnings.catch_warnings(action="ignore"):
             real = sc.simulate(problem, runs=200, seed=0, **settings).adversarial_risk.mean(axis=0)
             fitted = sc.forecast(sc.fit_gaussian(problem), **settings)
-        gap, fit_gap = (np.abs(one.adversarial_risk / real - 1).max() for one in (curves, fitted))
         warned = "; ".join(str(one.message)[:60] for one in caught) or "silent"
-        print(
-            f"{name}, {loss}, γ = {rate}: gap {gap:.1%} in {seconds:.1f} s, Gaussian fit {fit_gap:.0%}. {warned}",
-            flush=True,
-        )
+        gaps = f"{gap(curves, real)} in {seconds:.1f} s, Gaussian fit {gap(fitted, real)}"
+        print(f"{name}, {loss}, γ = {rate}: {gaps}. {warned}", flush=True)
 
 
 if __name__ == "__main__":
