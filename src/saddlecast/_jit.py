@@ -26,7 +26,8 @@ _intrinsic: Callable[[Any], Any] = intrinsic  # Callers leave out the typing con
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function on its first call. It releases the GIL, and is cached on disk wherever that is possible."""
-    return _cached(functools.partial(numba.njit, nogil=True, **OPTIONS), function)
+    # Left unset, `forceinline` is inherited from the first caller, and inlined loops reload their constants each turn.
+    return _cached(functools.partial(numba.njit, nogil=True, forceinline=False, **OPTIONS), function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -85,26 +85,28 @@ def _fill_blocks(state: NDArray[np.uint64], words: NDArray[np.uint64], first: np
 def _transform(halves: NDArray[np.int32], normals: NDArray[np.float32]) -> None:
     """Two normals from two half-words: 40 bits give the radius, 23 an angle within ±π/2, and one the side.
 
-    Two short loops over 32-bit values run twice as fast as one long loop over whole words.
+    The processor overlaps the turns of a short loop, so three of them are much faster than one long one.
     """
     pairs = halves.size // 2
+    for k in range(pairs):  # 2³¹·u, for a uniform u
+        fraction = float32(int32(2 * (halves[uint64(pairs + k)] & 0x1FF) + 1)) * float32(2.0**-10)
+        normals[k] = float32(int32(halves[k] & 0x7FFFFFFF)) + fraction
     for k in range(pairs):
-        normals[k] = _signed_radius(halves[k], halves[uint64(pairs + k)])
+        normals[k] = _squared_radius(normals[k])
     for k in range(pairs):
+        radius = np.copysign(np.sqrt(normals[k]), int32(halves[k]).view(float32))
         angle = float32(int32((halves[uint64(pairs + k)] & -0x200) | 0x100)) * float32(math.pi * 2.0**-32)
-        normals[uint64(pairs + k)] = normals[k] * angle * _polynomial(_SINE, angle * angle)
-        normals[k] *= _polynomial(_COSINE, angle * angle)
+        normals[uint64(pairs + k)] = radius * angle * _polynomial(_SINE, angle * angle)
+        normals[k] = radius * _polynomial(_COSINE, angle * angle)
 
 
 @inlined
-def _signed_radius(high: np.int32, low: np.int32) -> np.float32:
-    """±√(−2·log u). With u as a power of two times a factor m near 1, log m = 2·artanh((m − 1)/(m + 1))."""
-    scaled = float32(int32(high & 0x7FFFFFFF)) + float32(int32(2 * (low & 0x1FF) + 1)) * float32(2.0**-10)  # 2³¹·u
+def _squared_radius(scaled: np.float32) -> np.float32:
+    """−2·log u, from 2³¹·u. With u as a power of two times a factor m near 1, log m = 2·artanh((m − 1)/(m + 1))."""
     bits = int32(float32(scaled).view(int32) - _ROOT_HALF - (31 << 23))
     factor = int32((bits & 0x7FFFFF) + _ROOT_HALF).view(float32)
     s = (factor - float32(1)) / (factor + float32(1))
-    square = s * _polynomial(_LOG, s * s) - float32(int32(bits >> 23)) * float32(2 * math.log(2))
-    return np.copysign(np.sqrt(square), int32(high).view(float32))
+    return s * _polynomial(_LOG, s * s) - float32(int32(bits >> 23)) * float32(2 * math.log(2))
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""Where samples come from. Each source's `draw` gives the k-th sample of a walk, its target and its weight."""
+"""Where samples come from. Each source's `draw` gives a walk's k-th sample, its score at x, target and weight."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from saddlecast.losses._expectations import target_of
 
 from .generator import Generator, fill_normals, uniform
 
-Draw = tuple[NDArray[np.floating], float, float]
+Draw = tuple[NDArray[np.floating], float, float, float]
 
 
 class Mixture(NamedTuple):
@@ -35,12 +35,12 @@ class DiagonalSource(NamedTuple):
     centres: NDArray[np.float32]
 
     @method
-    def draw(self, k: int, generator: Generator, scratch: Array) -> Draw:
+    def draw(self, k: int, generator: Generator, x: Array, scratch: Array) -> Draw:
         i, row, spreads, centres = _next_class(self.mixture, generator), generator.normals, self.spreads, self.centres
         fill_normals(generator)
-        for j in range(scratch.size):
+        for j in range(x.size):
             row[j] = spreads[i, j] * row[j] + centres[i, j]
-        return row, _target(self.mixture, i, row, row[scratch.size]), 1.0
+        return _scored(self.mixture, i, row, x, row[x.size])
 
     @method
     def shake(self, powers: Array, generator: Generator, out: Array) -> None:
@@ -65,12 +65,12 @@ class MatrixSource(NamedTuple):
     roots: Array  # Lower triangular, with K = root·rootᵀ.
 
     @method
-    def draw(self, k: int, generator: Generator, scratch: Array) -> Draw:
+    def draw(self, k: int, generator: Generator, x: Array, scratch: Array) -> Draw:
         i, normals = _next_class(self.mixture, generator), generator.normals
         fill_normals(generator)
         for j in range(scratch.size):
             scratch[j] = dot(normals, self.roots[i, j, : j + 1]) + self.mixture.means[i, j]
-        return scratch, _target(self.mixture, i, scratch, normals[scratch.size]), 1.0
+        return _scored(self.mixture, i, scratch, x, normals[x.size])
 
     @method
     def shake(self, powers: Array, generator: Generator, out: Array) -> None:
@@ -88,9 +88,9 @@ class RandomRows(NamedTuple):
     targets: Array
 
     @method
-    def draw(self, k: int, generator: Generator, scratch: Array) -> Draw:
+    def draw(self, k: int, generator: Generator, x: Array, scratch: Array) -> Draw:
         i = int(uniform(generator) * self.targets.size)
-        return self.features[i], self.targets[i], 1.0
+        return self.features[i], dot(self.features[i], x), self.targets[i], 1.0
 
 
 class OrderedRows(NamedTuple):
@@ -102,9 +102,9 @@ class OrderedRows(NamedTuple):
     order: NDArray[np.int64]
 
     @method
-    def draw(self, k: int, generator: Generator, scratch: Array) -> Draw:
+    def draw(self, k: int, generator: Generator, x: Array, scratch: Array) -> Draw:
         i = self.order[k]
-        return self.features[i], self.targets[i], self.weights[i]
+        return self.features[i], dot(self.features[i], x), self.targets[i], self.weights[i]
 
 
 def source_of(problem: Problem, frame: Frame) -> DiagonalSource | MatrixSource | RandomRows:
@@ -151,5 +151,11 @@ def _next_class(mixture: Mixture, generator: Generator) -> int:
 
 
 @inlined
-def _target(mixture: Mixture, i: int, row: NDArray[np.floating], normal: float) -> float:
-    return mixture.labels[i] or target_of(mixture.link_address, dot(row, mixture.teacher), mixture.noise_std * normal)
+def _scored(mixture: Mixture, i: int, row: NDArray[np.floating], x: Array, normal: float) -> Draw:
+    if mixture.labels[i]:
+        return row, dot(row, x), mixture.labels[i], 1.0
+    score, truth, teacher = 0.0, 0.0, mixture.teacher
+    for j in range(x.size):  # Both products in one pass over the row.
+        score += row[j] * x[j]
+        truth += row[j] * teacher[j]
+    return row, score, target_of(mixture.link_address, truth, mixture.noise_std * normal), 1.0

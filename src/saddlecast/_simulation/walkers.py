@@ -38,8 +38,8 @@ class Descent(NamedTuple):
                 return ending
             length, pull, size = rate * self.unit / batch_size, pull * self.unit, 0.0
             for b in range(batch_size):
-                row, target, weight = source.draw(k * batch_size + b, generator, scratch)
-                slope = weight * worst(loss, dot(row, x), target, radius * norm)[1]
+                row, score, target, weight = source.draw(k * batch_size + b, generator, x, scratch)
+                slope = weight * worst(loss, score, target, radius * norm)[1]
                 size += abs(slope)
                 if batch_size == 1:
                     norm = _move(x, row, length * slope, length * radius * size, pull, norm, attacked, boxed)
