@@ -110,7 +110,7 @@ def test_groups_from_several_columns_reach_each_fold():
 def test_a_fit_that_is_cut_short_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = WorstGroupRegressor(max_iter=3).fit(X, Y, AGES)
-    assert model.result_.status == "exhausted"
+    assert model.status_ == model.result_.status == "exhausted"
 
 
 @pytest.mark.parametrize(("groups", "words"), [(AGES[:9], "9 entries"), (["a", None] * 221, "missing in row 1")])

@@ -56,6 +56,7 @@ class _WorstGroupModel(BaseEstimator, ABC):
         self.group_risks_ = self._mean_losses(self._linear(table), targets, codes, groups)
         self.group_weights_ = pd.Series(result.y, groups, name="weight")
         self.n_iter_, self.result_ = result.evaluations, result
+        self.status_, self.message_ = result.status, result.message
         if not result.success:
             warn(
                 f"The fit ended as {result.status}, with stationarity {result.stationarity:.2g} above "
@@ -118,6 +119,8 @@ class WorstGroupRegressor(RegressorMixin, _WorstGroupModel):
         group_risks_: Each group's mean loss on the training rows, as a Series.
         group_weights_: The worst-case mixture of the groups. An ordinary fit to that mixture gives this same model.
         n_iter_: The number of passes over the rows.
+        status_: How the fit ended. Anything but success is also a warning.
+        message_: The same as a sentence.
         result_: The solver's `WorstCaseResult`.
     """
 
