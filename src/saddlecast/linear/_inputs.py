@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saddlecast._phrases import suggestion
-
 from .._checks import Array, finite_array
+from .._phrases import suggestion
 from ._exact.design import Mask
 
 Columns = Sequence[int] | Sequence[str] | Sequence[bool] | np.ndarray

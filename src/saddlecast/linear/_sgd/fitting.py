@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from saddlecast._phrases import plural
-
 from ..._outcome import ComputationError, Status, warn
+from ..._phrases import plural
 from .._exact.equations import FACTOR_WIDTH
 from .._exact.problem import Limits
 from .._inputs import chance_radius, effective_rows
