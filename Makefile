@@ -5,17 +5,21 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 BENCHMARKS ?= start_up simulate forecast_large forecast_rows optimizer_forecasts softmax_head planning trust linear_speed linear_quality audit_search minimax_speed minimax_counts
 OLDEST ?= .venv/oldest
 # The tests that lean most on other libraries, and that need neither PyTorch nor Dask.
-OLDEST_TESTS ?= tables audit product/test_compiling.py product/test_windows.py theory/test_reference.py \
-	simulation/test_generator.py linear/test_estimators.py minimax/test_constraints.py minimax/test_applications.py \
-	linear/test_optima.py::test_random_problem_agrees_with_cvxpy
+OLDEST_TESTS ?= io kernels tabular/audit tabular/training product/test_windows.py \
+	forecasting/theory/test_reference.py minimax/test_constraints.py minimax/test_applications.py \
+	tabular/models/test_model_file.py tabular/models/linear/test_estimators.py \
+	tabular/models/linear/test_optima.py::test_random_problem_agrees_with_cvxpy
 
-.PHONY: demo test oldest lint docs bench
+.PHONY: demo test quick oldest lint docs bench
 
 demo: .venv/.core
 	$(BIN)/saddlecast demo --out out/demo
 
 test: .venv/.extra-test
 	$(BIN)/pytest --numprocesses 2 --quiet
+
+quick: .venv/.extra-test
+	$(BIN)/pytest --numprocesses 2 --quiet -m "not slow"
 
 # The lower bounds of pyproject.toml, in a fresh environment. Some have wheels only for Python 3.11 and 3.12.
 oldest:

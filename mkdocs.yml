@@ -26,7 +26,13 @@ nav:
       - linear-models.md
   - Train a network: [tutorials/robust-network.md, tutorials/pretrained-network.md, networks.md]
   - Solve a worst case: [tutorials/worst-case.md, minimax.md]
-  - Reference: [api.md, formats.md, measurements.md, architecture.md]
+  - Measurements:
+      - measurements.md
+      - measurements/forecasts.md
+      - measurements/tables.md
+      - measurements/networks.md
+      - measurements/minimax.md
+  - Reference: [api.md, formats.md, architecture.md]
 
 validation:
   omitted_files: warn

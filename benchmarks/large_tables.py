@@ -24,7 +24,7 @@ TABLES = {
 
 READ = """
 import sys
-from saddlecast._tables.preparation import open_table
+from saddlecast._io.tables.preparation import open_table
 table = open_table(sys.argv[1], target="y")
 assert sum(len(chunk.targets) for chunk in table.chunks()) == table.row_count
 """

@@ -15,8 +15,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from saddlecast import AdversarialClassifier
-from saddlecast._multinomial import fit_multinomial
 from saddlecast._norms import L2, Linf
+from saddlecast._solvers.multinomial import fit_multinomial
 
 cpu_timed = partial(timed, clock=time.process_time)
 

@@ -1,45 +1,41 @@
-from . import linear as linear
-from . import losses as losses
-from . import minimax as minimax
-from . import optimizers as optimizers
-from . import schedules as schedules
-from . import spectra as spectra
-from ._audit_model import Audit as Audit
-from ._audit_model import audit as audit
-from ._core.outcome import ComputationError as ComputationError
-from ._core.outcome import SaddlecastWarning as SaddlecastWarning
-from ._core.outcome import Status as Status
-from ._planning.budgets import Budget as Budget
-from ._planning.budgets import samples_needed as samples_needed
-from ._planning.planning import plan as plan
-from ._population.stability import max_learning_rate as max_learning_rate
-from ._problem.curves import Curves as Curves
-from ._problem.data import Gaussian as Gaussian
-from ._problem.data import Samples as Samples
-from ._problem.problem import Problem as Problem
-from ._problem.statistic import Statistic as Statistic
-from ._simulation.simulating import simulate as simulate
-from ._sweep.pictures import plot_heat_map as plot_heat_map
-from ._sweep.pictures import plot_trade_off as plot_trade_off
-from ._sweep.sweeping import sweep as sweep
-from ._theory.forecasting import forecast as forecast
-from ._theory.gaussian_fit import fit_gaussian as fit_gaussian
-from ._theory.ideal_rates import IdealRates as IdealRates
-from ._theory.ideal_rates import ideal_rates as ideal_rates
-from ._theory.least_squares.bounds import Bounds as Bounds
-from ._theory.least_squares.bounds import bounds as bounds
-from ._theory.limits import Limit as Limit
-from ._theory.limits import limit as limit
-from ._theory.optima import Optimum as Optimum
-from ._theory.optima import optimum as optimum
-from ._theory.volterra import Volterra as Volterra
-from ._theory.volterra import volterra as volterra
-from ._threats import Threat as Threat
-from ._train_table import TrainedTable as TrainedTable
-from ._train_table import train_table as train_table
-from ._workflows.model_file import load_model as load_model
-from .linear import AdversarialClassifier as AdversarialClassifier
-from .linear import AdversarialRegressor as AdversarialRegressor
-from .linear import robust_scorer as robust_scorer
+from . import (
+    linear as linear,
+    losses as losses,
+    minimax as minimax,
+    optimizers as optimizers,
+    schedules as schedules,
+    spectra as spectra,
+)
+from ._core.outcome import (
+    ComputationError as ComputationError,
+    SaddlecastWarning as SaddlecastWarning,
+    Status as Status,
+)
+from ._forecasting.population.stability import max_learning_rate as max_learning_rate
+from ._forecasting.problem.curves import Curves as Curves
+from ._forecasting.problem.data import Gaussian as Gaussian, Samples as Samples
+from ._forecasting.problem.problem import Problem as Problem
+from ._forecasting.problem.statistic import Statistic as Statistic
+from ._forecasting.simulation.simulating import simulate as simulate
+from ._forecasting.studies.planning.budgets import Budget as Budget, samples_needed as samples_needed
+from ._forecasting.studies.planning.planning import plan as plan
+from ._forecasting.studies.sweep.pictures import plot_heat_map as plot_heat_map, plot_trade_off as plot_trade_off
+from ._forecasting.studies.sweep.sweeping import sweep as sweep
+from ._forecasting.theory.forecasting import forecast as forecast
+from ._forecasting.theory.gaussian_fit import fit_gaussian as fit_gaussian
+from ._forecasting.theory.ideal_rates import IdealRates as IdealRates, ideal_rates as ideal_rates
+from ._forecasting.theory.least_squares.bounds import Bounds as Bounds, bounds as bounds
+from ._forecasting.theory.limits import Limit as Limit, limit as limit
+from ._forecasting.theory.optima import Optimum as Optimum, optimum as optimum
+from ._forecasting.theory.volterra import Volterra as Volterra, volterra as volterra
+from ._tabular.audit.auditing import Audit as Audit, audit as audit
+from ._tabular.models.model_file import load_model as load_model
+from ._tabular.threats import Threat as Threat
+from ._tabular.training.train_table import TrainedTable as TrainedTable, train_table as train_table
+from .linear import (
+    AdversarialClassifier as AdversarialClassifier,
+    AdversarialRegressor as AdversarialRegressor,
+    robust_scorer as robust_scorer,
+)
 
 __version__: str

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlecast._core.checks import Array, choice, finite_array, positive, real
-from saddlecast._core.storage import PathLike, read_document, write_document
+from saddlecast._io.storage import PathLike, read_document, write_document
 
 __all__ = ["Cosine", "InverseTime", "Linear", "PerStep", "Piecewise", "Schedule", "Step", "Warmup", "load"]
 
@@ -127,10 +127,10 @@ class Warmup(Schedule):
         self._check(rate=_rate_or_function, duration=positive)
 
     def _rates(self, t: Array) -> Array:
-        return _rates_of(self.rate, t) * np.minimum(t / self.duration, 1)
+        return rates_of(self.rate, t) * np.minimum(t / self.duration, 1)
 
     def _corners(self) -> Sequence[float]:
-        return (self.duration, *_corners_of(self.rate))
+        return (self.duration, *corners_of(self.rate))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,10 +171,10 @@ class PerStep(Schedule):
         self._check(rate=_rate_or_function)
 
     def _rates(self, t: Array) -> Array:
-        return _rates_of(self.rate, t)
+        return rates_of(self.rate, t)
 
     def _corners(self) -> Sequence[float]:
-        return _corners_of(self.rate)
+        return corners_of(self.rate)
 
 
 def load(path: PathLike) -> Schedule:
@@ -218,7 +218,7 @@ def _from_json(content: Any) -> Schedule:
     return kind(**{key: _from_json(value) if isinstance(value, dict) else value for key, value in given.items()})
 
 
-def _rates_of(rate: float | Callable[[float], float], t: Array) -> Array:
+def rates_of(rate: float | Callable[[float], float], t: Array) -> Array:
     """A number, a schedule or a plain function of one time, at each of many times."""
     if isinstance(rate, Schedule):
         return rate._rates(t)
@@ -227,7 +227,7 @@ def _rates_of(rate: float | Callable[[float], float], t: Array) -> Array:
     return np.full(t.shape, rate)
 
 
-def _corners_of(rate: object) -> Sequence[float]:
+def corners_of(rate: object) -> Sequence[float]:
     return rate._corners() if isinstance(rate, Schedule) else ()
 
 

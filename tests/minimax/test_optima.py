@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from minimax.problems import OTHERS, TWELVE, Problem
 from numpy.testing import assert_allclose
 

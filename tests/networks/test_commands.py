@@ -8,9 +8,9 @@ from click.testing import CliRunner
 
 from saddlecast import SaddlecastWarning
 from saddlecast._cli import main
-from saddlecast._report.networks import write_report
-from saddlecast._workflows.networks import examine
 from saddlecast.torch import load_network
+from saddlecast.torch._reports.findings import examine
+from saddlecast.torch._reports.page import write_report
 
 
 def saddlecast(*words):

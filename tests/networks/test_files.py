@@ -5,15 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
 
 from saddlecast.torch import ConvNet, IntervalNet, Recipe, ResNet, StridedNet, load_network, read_images, train
 from saddlecast.torch._files import read_tree, write_network, write_tree
-from saddlecast.torch._record import read_record
+from saddlecast.torch._training.record import read_record
 
 PIXELS = np.random.default_rng(0).integers(256, size=(10, 3, 32, 32), dtype=np.uint8)
 GREY, LABELS = PIXELS[:, 0, :20, :28], np.arange(10, dtype=np.uint8)[::-1]
@@ -90,14 +89,14 @@ def test_a_built_in_network_loads_by_itself(tmp_path, kind):
 
 
 def version_one(folder, **options):
-    """The run that wrote the files in `version1/`, where a callback stopped it after three of its four steps."""
+    """The run that wrote `stored/0.1.0/network`, where a callback stopped it after three of its four steps."""
     data = torch.linspace(0, 1, 24).view(8, 3).roll(1), torch.arange(8) % 3
     model = nn.Linear(3, 3)
     return model, train(model, data, TINY, validation=data, folder=folder, seed=1, **options)
 
 
 def test_the_files_of_version_one_open_whole_and_resume(tmp_path):
-    stored = Path(__file__).with_name("version1")
+    stored = Path(__file__).parents[1] / "stored/0.1.0/network"
     record = read_record(stored)
     assert (record.status, record.recipe, len(record.losses), len(record.validations)) == ("stopped", TINY, 3, 3)
     weights = load_network(stored, model=nn.Linear(3, 3)).weight

@@ -1,44 +1,95 @@
-"""Imports run one way, inside functions too."""
+"""Imports run one way, inside functions too, and respect other packages' private modules."""
 
 import ast
 from importlib.util import resolve_name
 from pathlib import Path
 
+import pytest
+
 import saddlecast
 
 ROOT = Path(saddlecast.__file__).parent
-# Each imports only from those before it. `torch.__init__` gathers public names, as the root does, so it comes late.
-ORDER = """
-    _core _outcome _plotting _norms losses schedules spectra optimizers _threats _integrate _design _multinomial
-    _problem _population _theory _simulation _planning _sweep _figures _tables _audit minimax linear torch
-    _workflows _report _audit_model _train_table torch.__init__ _cli __main__ __init__
-""".split()  # noqa: SIM905
+# In each package, an entry imports only from those before it. What a list leaves out is its "*".
+ORDER = {
+    "": "_core _io _kernels _norms losses schedules spectra optimizers _solvers "
+    "_forecasting _tabular linear minimax torch _cli __main__ __init__",
+    "_forecasting": "__init__ problem population engine simulation theory studies",
+    "_tabular": "__init__ threats models audit training",
+    "torch": "* _data _attacks _verification _training _reports commands __init__",
+}
+JOBS = {"_forecasting", "_tabular", "minimax", "torch"}
 
 
-def layer(parts):
-    return "torch.__init__" if parts == ["torch", "__init__"] else parts[0]
+def is_module(parts):
+    place = ROOT.joinpath(*parts)
+    return place.is_dir() or place.with_suffix(".py").exists()
 
 
-def imported_layers(path):
-    package = ".".join(path.relative_to(ROOT.parent).parts[:-1])
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            source = ""
-            if isinstance(node, ast.ImportFrom):
-                source = resolve_name("." * node.level + (node.module or ""), package) + "."
-            for alias in node.names:
-                root, *parts = (source + alias.name).split(".")
-                if root == "saddlecast" and parts != ["__version__"]:
-                    place = ROOT.joinpath(*parts[:2]) if parts[:1] == ["torch"] else ROOT.joinpath(*parts[:1])
-                    is_module = place.is_dir() or place.with_suffix(".py").exists()
-                    yield layer(parts if parts and is_module else [*parts[: len(parts) > 1], "__init__"])
+def imported_names(tree, package):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{source}.{alias.name}" for alias in node.names)
 
 
-def test_each_package_imports_only_from_those_before_it():
-    backwards = [
-        f"{path.relative_to(ROOT)} imports {other}"
-        for path in ROOT.rglob("*.py")
-        for other in imported_layers(path)
-        if ORDER.index(other) > ORDER.index(layer(list(path.relative_to(ROOT).with_suffix("").parts)))
+def without_save_methods(tree):
+    """A result's `save` may load its report, which comes later in its own job."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.name == "save":
+            node.body = []
+    return tree
+
+
+def imports(*, lazy_reports=True):
+    """For every import within the package: the importer's path, the imported module's, and the name taken from it."""
+    for path in sorted(ROOT.rglob("*.py")):
+        importer = path.relative_to(ROOT).with_suffix("").parts
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        package = ".".join(["saddlecast", *importer[:-1]])
+        for name in imported_names(tree if lazy_reports else without_save_methods(tree), package):
+            root, *parts = name.split(".")
+            if root != "saddlecast" or parts == ["__version__"]:
+                continue
+            taken = "" if is_module(parts) else parts.pop()
+            if ROOT.joinpath(*parts).is_dir():
+                parts.append("__init__")
+            yield importer, tuple(parts), taken
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_each_part_imports_only_from_those_before_it(package):
+    order = ORDER[package].split()
+
+    def rank(parts):
+        entry = parts[1] if package else parts[0]
+        return order.index(entry if entry in order else "*")
+
+    inside = [
+        (importer, module)
+        for importer, module, _ in imports(lazy_reports=not package)
+        if not package or importer[0] == module[0] == package
     ]
-    assert not backwards
+    assert inside
+    assert [(importer, module) for importer, module in inside if rank(module) > rank(importer)] == []
+
+
+def test_no_job_imports_another():
+    across = {
+        (importer[0], *module)
+        for importer, module, _ in imports()
+        if importer[0] != module[0] and {importer[0], module[0]} <= JOBS
+    }
+    assert across == {("torch", "minimax", "sets")}
+
+
+def test_a_private_module_or_name_is_imported_only_within_its_package():
+    def is_private(name):
+        return name.startswith("_") and not name.startswith("__")
+
+    def trespasses(importer, module, taken):
+        hidden = [module[:depth] for depth, name in enumerate(module) if is_private(name)]
+        return is_private(taken) or any(importer[: len(package)] != package for package in hidden)
+
+    assert [one for one in imports() if trespasses(*one)] == []

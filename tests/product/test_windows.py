@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import saddlecast as sc
 from saddlecast._cli import main
-from saddlecast._core.jit import kernel
+from saddlecast._kernels.jit import kernel
 
 ROWS = "x,y\n" + "".join(f"{i % 7},{i % 7 + i % 3}\n" for i in range(40))
 TRAIN = ["train", "a.csv", "--target", "y", "--holdout", "0"]

@@ -9,8 +9,9 @@ from typing import Any
 import click
 
 from saddlecast import __version__
-from saddlecast._cli import audit, demo, evaluate_network, figures, forecast, predict, train, train_network
 from saddlecast._core.outcome import ComputationError
+
+from . import audit, demo, evaluate_network, figures, forecast, predict, train, train_network
 
 _COMMANDS = [one.command for one in (demo, forecast, figures, train, predict, audit, train_network, evaluate_network)]
 _SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True}

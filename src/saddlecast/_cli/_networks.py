@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from saddlecast._cli._options import COUNT, compose
+from ._options import COUNT, compose
 
 if TYPE_CHECKING:
-    from saddlecast._workflows.networks import Findings
     from saddlecast.torch import Training
+    from saddlecast.torch._reports.findings import Findings
 
 
 def fraction(text: Any) -> float:
@@ -46,7 +46,7 @@ own_options = compose(
 
 def report(findings: "Findings", out: Path, dataset: str, runs: "dict[str, Training]") -> None:
     """Print the findings and write the report."""
-    from saddlecast._report.networks import summary, write_report
+    from saddlecast.torch._reports.page import summary, write_report
 
     click.echo(summary(findings))
     write_report(out, dataset=dataset, findings=findings, runs=runs)

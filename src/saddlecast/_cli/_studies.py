@@ -10,12 +10,12 @@ import click
 import pandas as pd
 
 from saddlecast._core.outcome import ComputationError, SaddlecastWarning
-from saddlecast._core.storage import make_writable_folder
-from saddlecast._report.forecast import write_forecast
-from saddlecast._report.sweep import write_sweep
-from saddlecast._sweep.folder import fingerprint
-from saddlecast._sweep.sweeping import sweep
-from saddlecast._workflows.study import Study, carry_out
+from saddlecast._forecasting.studies.reports.forecast import write_forecast
+from saddlecast._forecasting.studies.reports.sweep import write_sweep
+from saddlecast._forecasting.studies.study import Study, carry_out
+from saddlecast._forecasting.studies.sweep.folder import fingerprint
+from saddlecast._forecasting.studies.sweep.sweeping import sweep
+from saddlecast._io.storage import make_writable_folder
 
 
 def run_study(study: Study, out: Path, scheduler: str | None = None) -> None:

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from saddlecast._cli._options import file_options, out_option
-from saddlecast._core.storage import make_writable_folder
+from saddlecast._io.storage import make_writable_folder
+
+from ._options import file_options, out_option
 
 
 @click.command("audit")
@@ -47,10 +48,10 @@ def command(model: Path, table: str, threat: str | None, trust_pickle: bool, out
     """
     from sklearn.base import is_regressor
 
-    from saddlecast._audit_model import audit
-    from saddlecast._report.audit import summary, write_audit
-    from saddlecast._threats import Threat
-    from saddlecast._workflows.audit_files import open_model, read_table
+    from saddlecast._tabular.audit.auditing import audit
+    from saddlecast._tabular.audit.files import open_model, read_table
+    from saddlecast._tabular.audit.report import summary, write_audit
+    from saddlecast._tabular.threats import Threat
 
     settings = {name: options.pop(name) for name in ("radius", "norm", "task", "effort", "seed")}
     stated, fitted = Threat.load(threat) if threat else None, open_model(model, trust_pickle=trust_pickle)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from saddlecast._cli._options import out_option
+from ._options import out_option
 
 
 @click.command("demo")
@@ -16,9 +16,10 @@ def command(out: Path) -> None:
     """
     from sklearn.datasets import load_breast_cancer
 
-    from saddlecast._cli._studies import run_study
-    from saddlecast._tables.preparation import open_table
-    from saddlecast._workflows.table_study import study_of_table
+    from saddlecast._forecasting.studies.table_study import study_of_table
+    from saddlecast._io.tables.preparation import open_table
+
+    from ._studies import run_study
 
     data = load_breast_cancer(as_frame=True)
     rows = data.data.assign(diagnosis=data.target_names[data.target])

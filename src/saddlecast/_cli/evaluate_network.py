@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from saddlecast._cli._networks import fraction, own_options, report, shared_options
-from saddlecast._cli._options import COUNT, out_option
-from saddlecast._core.storage import make_writable_folder
+from saddlecast._io.storage import make_writable_folder
+
+from ._networks import fraction, own_options, report, shared_options
+from ._options import COUNT, out_option
 
 _ATTACKS = {None: [], "apgd": ["apgd"], "full": ["autoattack"]}
 
@@ -31,12 +32,12 @@ def command(model_dir: Path | None, builder: str | None, weights: Path | None, o
     --weights unless the function loads them.
     """
     import saddlecast.torch  # noqa: F401  First, since it says what to install.
-    from saddlecast._workflows.image_sets import ImageSource, read_test_images
-    from saddlecast._workflows.networks import check_fit, examine, read_runs, usual_radii
-    from saddlecast._workflows.own_models import build_model, is_run, read_weights
     from saddlecast.torch import _distributed, load_network
+    from saddlecast.torch._data.image_sets import ImageSource, read_test_images
     from saddlecast.torch._files import read_network
-    from saddlecast.torch._record import RECORD
+    from saddlecast.torch._own_models import build_model, is_run, read_weights
+    from saddlecast.torch._reports.findings import check_fit, examine, read_runs, usual_radii
+    from saddlecast.torch._training.record import RECORD
 
     if model_dir and weights:
         raise ValueError("MODEL_DIR and --weights both give the weights. Leave one out.")

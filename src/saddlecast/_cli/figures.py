@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from saddlecast._cli._options import out_option
-from saddlecast._core.storage import make_writable_folder
+from saddlecast._io.storage import make_writable_folder
+
+from ._options import out_option
 
 
 @click.command("figures")
@@ -16,8 +17,8 @@ def command(only: tuple[int, ...], pdf: bool, out: Path) -> None:
     """Compute and draw the six figures of the source paper."""
     make_writable_folder(out)
 
-    from saddlecast._figures.drawing import write_figure
-    from saddlecast._figures.experiments import FIGURES
+    from saddlecast._forecasting.studies.figures.drawing import write_figure
+    from saddlecast._forecasting.studies.figures.experiments import FIGURES
 
     for number in only or FIGURES:
         write_figure(FIGURES[number](), out / f"figure{number}", ("png", "pdf") if pdf else ("png",))

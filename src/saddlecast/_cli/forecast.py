@@ -7,7 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from saddlecast._cli._options import COUNT, out_option, table_options
+from ._options import COUNT, out_option, table_options
 
 
 class _Size(click.FloatRange):
@@ -91,16 +91,16 @@ def command(context: click.Context, source: str, out: Path, scheduler: str | Non
     if not is_experiment and "radius" not in grid:
         raise click.UsageError("Say how far an attacker may move a row, as with --radius 0.3.")
 
-    from saddlecast._cli._studies import run_study
+    from ._studies import run_study
 
     if is_experiment:
-        from saddlecast._workflows.experiment_file import study_of_experiment
+        from saddlecast._forecasting.studies.experiment_file import study_of_experiment
 
         study = study_of_experiment(Path(source), grid=grid, when=when, **given)
     else:
-        from saddlecast._tables.preparation import open_table
-        from saddlecast._workflows.table_study import study_of_table
-        from saddlecast.optimizers._names import named_optimizer
+        from saddlecast._forecasting.studies.table_study import study_of_table
+        from saddlecast._io.tables.preparation import open_table
+        from saddlecast.optimizers import named_optimizer
 
         settings = {name: options.pop(name) for name in (*_FOR_EXPERIMENTS_TOO, "holdout", "intercept", "positive")}
         settings["optimizer"] = named_optimizer(*map(options.pop, _OPTIMIZER))

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from saddlecast._cli._options import file_options
+from ._options import file_options
 
 
 @click.command("predict")
@@ -29,8 +29,8 @@ def command(model: Path, table: str, **options: Any) -> None:
     for standard input. A classifier also gives its probability for the predicted class, and the certified radius: no
     smaller attack can alter the prediction.
     """
-    from saddlecast._workflows.model_file import load_model
-    from saddlecast._workflows.prediction import write_predictions
+    from saddlecast._tabular.models.model_file import load_model
+    from saddlecast._tabular.models.prediction import write_predictions
 
     # The output is held back until the last row has been checked, so that a bad table gives no partial answer.
     with tempfile.SpooledTemporaryFile(max_size=2**26) as held:

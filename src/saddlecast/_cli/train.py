@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from saddlecast._cli._options import COUNT, out_option, table_options
-from saddlecast._core.storage import make_writable_folder
+from saddlecast._io.storage import make_writable_folder
+
+from ._options import COUNT, out_option, table_options
 
 _SETTINGS = ("radius", "norm", "ridge", "multi_class", "class_weight", "threshold", "solver", "tol", "holdout", "seed")
 
@@ -105,16 +106,16 @@ def command(table: str, threat: str | None, epochs: int | None, out: Path, **opt
     if epochs and settings["solver"] != "sgd":
         raise click.UsageError("--epochs counts the passes of SGD, so it needs --solver sgd.")
 
-    from saddlecast._tables.preparation import open_table
-    from saddlecast._threats import Threat
+    from saddlecast._tabular.threats import Threat
+    from saddlecast._tabular.threats.tables import open_training_table
 
-    prepared = open_table(table, threat=Threat.load(threat) if threat else None, **options)
+    prepared = open_training_table(table, threat=Threat.load(threat) if threat else None, **options)
     for note in prepared.notes:
         click.echo(f"Note: {note}", err=True)
     make_writable_folder(out)
 
-    from saddlecast._train_table import TrainedTable
-    from saddlecast._workflows.training import train
+    from saddlecast._tabular.training.train_table import TrainedTable
+    from saddlecast._tabular.training.training import train
 
     fit = train(prepared, epochs=epochs or "auto", **settings)
     result = TrainedTable(fit)

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from saddlecast._cli._networks import own_options, report, shared_options
-from saddlecast._cli._options import out_option
+from ._networks import own_options, report, shared_options
+from ._options import out_option
 
 
 @click.command("train-network")
@@ -63,12 +63,12 @@ def command(
     """
     import saddlecast.torch  # noqa: F401  First, since it says what to install.
     from saddlecast._core.outcome import ComputationError
-    from saddlecast._workflows.image_sets import ImageSource, record_images
-    from saddlecast._workflows.networks import check_fit, examine, read_runs, usual_radii
-    from saddlecast._workflows.own_models import build_model, read_weights
     from saddlecast.torch import Recipe, _distributed, train
+    from saddlecast.torch._data.image_sets import ImageSource, record_images
     from saddlecast.torch._networks import new_network
-    from saddlecast.torch._recipes import TUNED_NETWORKS
+    from saddlecast.torch._own_models import build_model, read_weights
+    from saddlecast.torch._reports.findings import check_fit, examine, read_runs, usual_radii
+    from saddlecast.torch._training.recipes import TUNED_NETWORKS
 
     source = ImageSource.of(dataset, data, changes.pop("image_size"), changes.pop("channels"))
     changes = {name: value for name, value in changes.items() if value is not None}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from saddlecast._core.memory import available_memory
-from saddlecast._core.phrases import suggestion
+from .memory import available_memory
+from .phrases import suggestion
 
 Array = NDArray[np.float64]
 

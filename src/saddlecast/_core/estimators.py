@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from saddlecast._core.checks import Array
-from saddlecast._core.outcome import SaddlecastWarning
+from .checks import Array
+from .outcome import SaddlecastWarning
 
 
 class ConvergenceWarning(SaddlecastWarning, exceptions.ConvergenceWarning):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from saddlecast._core.checks import Array
+from .checks import Array
 
 
 class RunningMoments:

@@ -13,7 +13,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
-from saddlecast._core.jit import address_of, caller
+from saddlecast._kernels.jit import address_of, caller
 
 from .norm import Norm
 

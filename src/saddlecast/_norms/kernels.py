@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saddlecast._core.jit import method
+from saddlecast._kernels.jit import method
 
 
 class CompiledL2(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 import numpy as np
 
 from saddlecast._core.checks import Array
-from saddlecast._core.jit import kernel
+from saddlecast._kernels.jit import kernel
 
 from ._loss import Loss, Moments, Parameters
 from ._quadrature import gauss_hermite, normal_expectation

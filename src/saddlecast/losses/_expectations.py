@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from saddlecast._core.jit import address_of, caller, kernel
+from saddlecast._kernels.jit import address_of, caller, kernel
 
 from ._loss import PARAMETERS, CompiledLoss, Loss, Parameters, moments
 from ._normal import norm_cdf

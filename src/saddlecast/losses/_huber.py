@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from saddlecast._core.checks import positive
-from saddlecast._core.jit import kernel
+from saddlecast._kernels.jit import kernel
 
 from ._loss import Loss, Moments, Parameters
 from ._normal import norm_cdf, norm_pdf

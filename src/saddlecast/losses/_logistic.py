@@ -4,8 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from saddlecast._core.checks import Array
-from saddlecast._core.jit import kernel
-from saddlecast._core.smooth_losses import LogisticLoss
+from saddlecast._kernels.jit import kernel
 
 from ._loss import Loss, Moments, Parameters
 from ._normal import norm_cdf, norm_pdf
@@ -55,8 +54,6 @@ class Logistic(Loss):
         centre = reach - target * mean
         value, error, curvature, squared_slope = _narrow(centre, std) if std < 10 else _wide(centre, std)
         return value, -target * error, curvature, error, squared_slope
-
-    _vectorised = LogisticLoss()
 
 
 def _rule_size(std: float, digits: float) -> int:

@@ -8,7 +8,7 @@ from numba import types
 from numpy.typing import ArrayLike
 
 from saddlecast._core.checks import Array, real
-from saddlecast._core.jit import address_of, caller, kernel
+from saddlecast._kernels.jit import address_of, caller, kernel
 
 Parameters = tuple[float, float, float]
 Moments = tuple[float, float, float, float, float]

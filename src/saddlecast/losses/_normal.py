@@ -2,7 +2,7 @@
 
 import math
 
-from saddlecast._core.jit import kernel
+from saddlecast._kernels.jit import kernel
 
 MEAN_ABS = math.sqrt(2 / math.pi)
 """E|z|, the constant c of the least-squares theory."""

@@ -10,7 +10,7 @@ from numpy.polynomial import legendre
 from scipy.special import roots_hermitenorm
 
 from saddlecast._core.checks import Array
-from saddlecast._core.jit import OPTIONS
+from saddlecast._kernels.jit import OPTIONS
 
 from ._normal import norm_pdf
 

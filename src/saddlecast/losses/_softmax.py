@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
-from saddlecast._core.jit import kernel
+from saddlecast._kernels.jit import kernel
 
 from ._loss import BaseLoss
 

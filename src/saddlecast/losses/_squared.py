@@ -1,7 +1,5 @@
 from dataclasses import dataclass
 
-from saddlecast._core.smooth_losses import SquaredLoss
-
 from ._loss import Loss, Moments, Parameters
 from ._normal import folded
 
@@ -24,5 +22,3 @@ class Squared(Loss):
         mean_abs, sign, at_zero = folded(bias, std)
         squared_slope = bias * bias + std * std + reach * (2 * mean_abs + reach)
         return 0.5 * squared_slope, bias + reach * sign, 1 + 2 * reach * at_zero, mean_abs + reach, squared_slope
-
-    _vectorised = SquaredLoss()

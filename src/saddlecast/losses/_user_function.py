@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numba import types
 
-from saddlecast._core.jit import caller
+from saddlecast._kernels.jit import caller
 
 _SIGNATURE = types.float64(types.float64, types.float64)
 _COMPILING = threading.Lock()

@@ -6,7 +6,8 @@ import numpy as np
 
 from saddlecast._core.checks import Array
 from saddlecast._core.progress import progress_bar
-from saddlecast.minimax._results import Progress
+
+from ._results import Progress
 
 Callback = Callable[[Progress], object]
 

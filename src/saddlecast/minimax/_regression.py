@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from saddlecast._core.checks import Array, finite_array
-from saddlecast.minimax._calls import real_array
-from saddlecast.minimax._monitor import Callback
-from saddlecast.minimax._multipliers.minimize_max import minimize_max
-from saddlecast.minimax._results import WorstCaseResult
+
+from ._calls import real_array
+from ._monitor import Callback
+from ._multipliers.minimize_max import minimize_max
+from ._results import WorstCaseResult
 
 
 def fit_worst_case(

@@ -77,7 +77,7 @@ class Result:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the stationarity measure, and any maximum, against the evaluations used, and return the axes."""
-        from saddlecast._plotting.convergence import draw_convergence
+        from ._plots import draw_convergence
 
         return draw_convergence(ax, self.history)
 

@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from saddlecast._core.checks import Array, count, finite_array, real
 from saddlecast._core.estimators import ConvergenceWarning, LinearClassifier, LinearEstimator, LinearRegressor
 from saddlecast._core.outcome import warn
-from saddlecast._core.smooth_losses import LogisticLoss, SmoothLoss, SquaredLoss
-from saddlecast.minimax._group_risk import GroupRisks
-from saddlecast.minimax._monitor import Monitor
-from saddlecast.minimax._multipliers.minimize_max import find_minimum
-from saddlecast.minimax._multipliers.problem import Problem
+from saddlecast._solvers.smooth_losses import LogisticLoss, SmoothLoss, SquaredLoss
+
+from ._group_risk import GroupRisks
+from ._monitor import Monitor
+from ._multipliers.minimize_max import find_minimum
+from ._multipliers.problem import Problem
 
 
 class _WorstGroupModel(LinearEstimator, ABC):

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from saddlecast._core.checks import Array, count, finite_array, real
-from saddlecast.minimax._simplex import project_simplex, project_tangent
+
+from ._simplex import project_simplex, project_tangent
 
 __all__ = ["Ball", "Box", "ConvexSet", "Custom", "Product", "Simplex"]
 

@@ -5,7 +5,17 @@ intercept too, and is no part of the objective that the curves report.
 """
 
 from ._adam import Adam, AdamW
-from ._optimizer import Optimizer
+from ._names import named_optimizer as named_optimizer
+from ._optimizer import (
+    Moments as Moments,
+    Optimizer,
+    UpdateRule as UpdateRule,
+    find_step_sizes as find_step_sizes,
+    step_covariances as step_covariances,
+    take_step as take_step,
+)
+from ._plain import moment_slopes as moment_slopes, sde_step as sde_step, sgd_step as sgd_step
 from ._sgd import SGD
 
+# The names for users. The others serve the rest of the package, and may change.
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]

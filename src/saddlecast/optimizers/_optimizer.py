@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple
 from numba import types
 
 from saddlecast._core.checks import Array, real
-from saddlecast._core.jit import address_of, caller, kernel
+from saddlecast._kernels.jit import address_of, caller, kernel
 from saddlecast.schedules import PerStep
 
 Settings = tuple[float, float, float]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
-from saddlecast._core.jit import inlined, kernel
+from saddlecast._kernels.jit import inlined, kernel
 
 
 @inlined

@@ -3,8 +3,6 @@
 This needs the extra `torch`: `pip install "saddlecast[torch]"`.
 """
 
-from typing import TYPE_CHECKING
-
 try:
     import safetensors as _safetensors  # noqa: F401
     import torch as _torch  # noqa: F401
@@ -14,23 +12,21 @@ except ModuleNotFoundError as _error:
         name=_error.name,
     ) from None
 
-from saddlecast.torch._accuracy import Evaluation
-from saddlecast.torch._attacks import TargetedImages, attack_each_class, fgsm, pgd
-from saddlecast.torch._certification import Certificate, certify
-from saddlecast.torch._datasets import read_images
-from saddlecast.torch._evaluation import evaluate
-from saddlecast.torch._files import load_network
-from saddlecast.torch._groups import WorstGroup
-from saddlecast.torch._image_folder import ImageFolder
-from saddlecast.torch._networks import ConvNet, IntervalNet, Normalize, ResNet, StridedNet, sparse_init
-from saddlecast.torch._objective import RobustLoss
-from saddlecast.torch._optimizer import SmoothedGDA, project_simplex
-from saddlecast.torch._recipes import Recipe
-from saddlecast.torch._record import Training
-from saddlecast.torch._training import train
-
-if TYPE_CHECKING:
-    from saddlecast._report.networks import report
+from ._attacks.accuracy import Evaluation
+from ._attacks.attacks import TargetedImages, attack_each_class, fgsm, pgd
+from ._attacks.evaluation import evaluate
+from ._data.datasets import read_images
+from ._data.image_folder import ImageFolder
+from ._files import load_network
+from ._networks import ConvNet, IntervalNet, Normalize, ResNet, StridedNet, sparse_init
+from ._reports.page import report
+from ._training.groups import WorstGroup
+from ._training.loop import train
+from ._training.objective import RobustLoss
+from ._training.optimizer import SmoothedGDA, project_simplex
+from ._training.recipes import Recipe
+from ._training.record import Training
+from ._verification.certification import Certificate, certify
 
 __all__ = [
     "Certificate",
@@ -59,12 +55,3 @@ __all__ = [
     "sparse_init",
     "train",
 ]
-
-
-def __getattr__(name: str) -> object:
-    """`report` is loaded when it is first used, since it needs Matplotlib and this package's private modules."""
-    if name != "report":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from saddlecast._report.networks import report
-
-    return report

@@ -12,9 +12,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from saddlecast._core.storage import PathLike, check_version, replacing
-from saddlecast.torch._networks import NETWORKS
-from saddlecast.torch._wrappers import unwrapped
+from saddlecast._io.storage import PathLike, check_version, replacing
+
+from ._networks import NETWORKS
+from ._wrappers import unwrapped
 
 CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.safetensors"
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|\b_orig_mod\.")

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from saddlecast._core.outcome import warn
-from saddlecast.torch import _outputs
-from saddlecast.torch._networks import Normalize
-from saddlecast.torch._threat import ThreatModel
-from saddlecast.torch._wrappers import fixed_batch_size, local, set_mode, unwrapped
+
+from . import _outputs
+from ._networks import Normalize
+from ._threat import ThreatModel
+from ._wrappers import fixed_batch_size, local, set_mode, unwrapped
 
 _Result = TypeVar("_Result")
 

@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from saddlecast._core.checks import Array, choice, finite_array, real
-from saddlecast.torch._norms import NORMS
+
+from ._norms import NORMS
 
 Radius = ArrayLike
 Bounds = tuple[ArrayLike, ArrayLike] | None

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
-from saddlecast._core.lbfgs import LBFGS
+from saddlecast._solvers.lbfgs import LBFGS
 
 
 class ScaledLBFGS:

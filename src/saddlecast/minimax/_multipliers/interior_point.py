@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.blas import dsyrk
 
 from saddlecast._core.checks import Array
-from saddlecast._core.mehrotra import predictor_corrector
+from saddlecast._solvers.mehrotra import predictor_corrector
 
 from .cholesky import factorise
 from .lagrangian import AugmentedLagrangian

@@ -1,0 +1,1 @@
+"""Forecast a training run, check it and plan it."""

@@ -1,0 +1,71 @@
+"""A table's rows, in their own columns or in the eigenbasis of their second moments."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from saddlecast._core.checks import Array, require_memory
+from saddlecast._forecasting.population.population import EXACT, Population
+from saddlecast._forecasting.population.sampling import RandomRows
+from saddlecast._forecasting.problem.data import Samples
+from saddlecast._forecasting.problem.problem import Problem
+
+from .basis import eigenbasis
+from .design import Design
+from .model import RowModel
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RowPopulation(Population):
+    """An eigenbasis keeps only the directions that the rows and the start span. There is no teacher to anchor on."""
+
+    training: Design
+    held_out: Design | None
+    eigenvalues: Array | None  # Of the second moments, where the basis is theirs.
+
+    default_tolerance = 1e-3  # The Gaussian closure itself is no closer to real runs than this.
+
+    @cached_property
+    def spectra(self) -> Array:  # type: ignore[override]
+        source = self.training.source
+        moments = np.einsum("kj,kj->j", source, source) / len(source) if self.eigenvalues is None else self.eigenvalues
+        return np.append(moments, [1.0] * self.intercept)[None]
+
+    def model(
+        self, problem: Problem, batch_size: int = 1, goal: Array | None = None, tolerance: float = EXACT
+    ) -> RowModel:
+        return RowModel(problem, self, batch_size, goal, tolerance, self.training, self.held_out)
+
+    def sampler(self, problem: Problem, epoch: int = 0) -> RandomRows:
+        features = self.training.rounded if problem.classes else self.training.double.entries
+        return RandomRows(
+            features, self.training.targets, epoch, np.append(np.arange(len(features) if epoch else 0), 0)
+        )
+
+
+def row_population(problem: Problem, samples: Samples, *, rotate: bool) -> RowPopulation:
+    (rows, d), intercept = samples.features.shape, int(problem.fit_intercept)
+    need = 8 * (3 * rows + 4 * d) * min(rows, d) if rotate else 8 * rows * d
+    require_memory(f"Working on {rows:,} rows of {d:,} columns", need, "Use fewer rows, or fit_gaussian(problem).")
+    start = np.zeros(d) if problem.start is None else problem.start
+    basis, eigenvalues = eigenbasis(samples.features, start) if rotate else (None, None)
+    offset = np.append(start if basis is None else start @ basis, [0.0] * intercept)
+
+    def design(some: Samples) -> Design:
+        return Design(some.features, basis, problem.fit_intercept, problem._numeric_targets(some))
+
+    return RowPopulation(
+        dimension=d,
+        teacher=np.zeros(offset.size),
+        offset=offset,
+        signs=np.ones(offset.size),
+        shares=np.full(offset.size, 1 / d),
+        weights=np.ones(1),
+        class_means=np.zeros((1, offset.size)),
+        intercept=problem.fit_intercept,
+        basis=basis,
+        eigenvalues=eigenvalues,
+        training=design(samples),
+        held_out=None if problem.validation is None else design(problem.validation),
+    )

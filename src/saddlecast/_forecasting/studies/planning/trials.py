@@ -1,0 +1,107 @@
+"""The objective at which a schedule ends, by a forecast or by real runs. A search knows of training only this."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from saddlecast._core.checks import Array
+from saddlecast._core.outcome import Status
+from saddlecast._forecasting.engine.solver import solve
+from saddlecast._forecasting.engine.trust import heavy_row_rate, sharpest_trusted
+from saddlecast._forecasting.population import GaussianPopulation, Population, population_of
+from saddlecast._forecasting.population.observables import Observables
+from saddlecast._forecasting.population.population import Measurements
+from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.run import Run
+from saddlecast._forecasting.simulation.runs import Simulation
+from saddlecast._solvers.sgd.rates import Rates, Rule, line_table
+from saddlecast.optimizers import Optimizer
+
+_MARGIN = 0.8  # The share of a trusted rate that a plan may use.
+_NODES = 10
+_LOOKS_PER_PIECE = 3
+
+
+class Outcome(NamedTuple):
+    rates: Array
+    objective: float  # Held-out, if the problem has such rows. Infinite after divergence or a stall.
+    adversarial_risk: float
+    caps: Array  # The largest trusted rate at each knot, along this run.
+    steps: float = 0  # Of the ODE solver.
+
+
+class Forecasts:
+    """Forecasts of one problem on one population, under rates that run in straight lines between knots."""
+
+    def __init__(self, problem: Problem, population: Population, batch_size: int) -> None:
+        self.problem, self.batch_size = problem, batch_size
+        self.costly = population.model(problem).costly
+        self.step_work = population.size + 30  # In coordinates, with a step's fixed cost.
+        tolerance = max(population.default_tolerance, 1e-5 if self.costly else 1e-8)
+        self._model = population.model(problem, batch_size, tolerance=tolerance)
+
+    def __call__(self, knots: Array, rates: Array, *, watch: bool = True) -> Outcome:
+        """Without `watch`, only the end is measured, and there are no caps."""
+        places = np.arange(1, (knots.size - 1) * _LOOKS_PER_PIECE + 1) / _LOOKS_PER_PIECE
+        times = np.interp(places, np.arange(knots.size), knots) if watch else knots[-1:]
+        run = Run(self.problem, times, Rates(Rule.TABLE, line_table(knots, rates), times), self.batch_size)
+        measured, status, _, steps, _ = solve(self._model, run.rates, times, Observables(run, self._model))
+        caps = self._caps(measured["sharpness"]) if watch else knots[:0]
+        ends = (math.inf, math.inf) if status in (Status.DIVERGED, Status.STALLED) else _final(self.problem, measured)
+        return Outcome(rates, *ends, caps, steps)
+
+    def _caps(self, sharpness: Array) -> Array:
+        """A knot's rate acts on the pieces to both sides. Past curvature counts in part, as noise can revisit it."""
+        by_piece = np.nan_to_num(sharpness).clip(1e-290).reshape(-1, _LOOKS_PER_PIECE).max(axis=1)
+        by_piece = np.pad(np.maximum(by_piece, 0.4 * np.maximum.accumulate(by_piece)), 1, mode="edge")
+        stride = sharpest_trusted(self.problem) * min(self.problem.dimension, 1e7)
+        smooth = stride / np.maximum(by_piece[:-1], by_piece[1:])
+        return _MARGIN * np.minimum(smooth, heavy_row_rate(self.problem, self.batch_size))
+
+
+@dataclasses.dataclass(frozen=True)
+class Runs:
+    """Means over real runs, which need no caps. All schedules see the same samples: common random numbers."""
+
+    problem: Problem
+    batch_size: int
+    seeds: list[np.random.SeedSequence]
+    optimizer: Optimizer
+    shuffle: bool
+
+    def __call__(self, knots: Array, rates: Array) -> Outcome:
+        table = Rates(Rule.TABLE, line_table(knots, rates), rates[-1:])
+        run = Run(self.problem, knots[-1:], table, self.batch_size, optimizer=self.optimizer, shuffle=self.shuffle)
+        simulation = Simulation(run, "sgd", 1, distances=False)
+        objective, risk = np.mean([_final(self.problem, simulation(seed).measured) for seed in self.seeds], axis=0)
+        return Outcome(rates, objective if np.isfinite(objective) else math.inf, risk, np.full(knots.size, math.inf))
+
+
+def _final(problem: Problem, measured: Measurements) -> tuple[float, float]:
+    risk = float(measured["adversarial_risk" if problem.validation is None else "validation.adversarial_risk"][-1])
+    return risk + 0.5 * problem.ridge * float(measured["squared_norm"][-1]), risk
+
+
+def forecasts_of(problem: Problem, batch_size: int) -> list[Forecasts]:
+    """Forecasts of the problem, after those of a cheaper surrogate if the covariances call for one."""
+    if not isinstance(exact := population_of(problem), GaussianPopulation):
+        return [Forecasts(problem, exact, batch_size)]
+    small, faithful = problem._cached("surrogate", lambda: _small_population(exact))
+    populations = [small] if faithful else [small, next(exact.resolutions())[0]]
+    return [Forecasts(problem, one, batch_size) for one in populations]
+
+
+def _small_population(population: GaussianPopulation) -> tuple[Population, bool]:
+    faithful = population.diagonal
+    population = population if faithful else dataclasses.replace(population, covariances=population.spectra.copy())
+    if population.dimension == math.inf or population.size < 300:
+        return population, faithful
+    if not population.compressible:
+        if population.size < 1500:
+            return population, faithful
+        pooled = population.weights @ population.spectra
+        covariances = np.outer(population.spectra.sum(axis=1) / pooled.sum(), pooled)
+        population, faithful = dataclasses.replace(population, covariances=covariances), False
+    return population.compression.at(_NODES)[0], faithful

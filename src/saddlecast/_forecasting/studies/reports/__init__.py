@@ -1,0 +1,1 @@
+"""The pages and summaries of `saddlecast forecast`."""

@@ -1,1 +1,0 @@
-"""Drawing from plain arrays. Nothing here knows about problems, models or results."""

@@ -1,0 +1,1 @@
+"""Compiled SGD on a linear model, for simulations and for streaming fits."""

@@ -1,0 +1,34 @@
+"""The simulation's own SGD, for training a real model on rows as they come."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from saddlecast._core.checks import Array
+from saddlecast._kernels.generator import new_generator
+from saddlecast._norms import as_norm
+from saddlecast.losses import Loss
+
+from .rows import OrderedRows
+from .stepper import Scheduled, SGDStepper, take_steps
+
+
+def descend_rows(
+    x: Array,
+    features: Array,
+    targets: Array,
+    weights: Array,
+    *,
+    order: NDArray[np.int64],
+    lengths: Array,
+    loss: Loss,
+    radius: float,
+    norm: str,
+    attacked: int,
+) -> None:
+    """Move `x` in place by one step for each row in `order`: `lengths[k]` times that row's weighted gradient.
+
+    Only the first `attacked` columns are attacked, so an intercept is a last column of ones. Nothing is checked.
+    """
+    sampler, attack = OrderedRows(features, targets, weights, order), as_norm(norm).compiled(attacked)
+    stepper = SGDStepper(sampler, Scheduled(0.0), attack, loss._compiled(moments=False), float(radius), 1, 1.0)
+    take_steps(stepper, new_generator(np.random.SeedSequence(0), 0), x, lengths)

@@ -1,0 +1,1 @@
+"""Harden and audit a table model."""

@@ -1,0 +1,1 @@
+"""The kinds of table model, and the file that stores one."""

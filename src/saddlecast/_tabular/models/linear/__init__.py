@@ -1,0 +1,1 @@
+"""Robust linear models, and their exact evaluation."""

@@ -1,0 +1,89 @@
+"""Users' row weights, radii, threats and exempt columns in their working form."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from saddlecast._core.checks import Array, finite_array
+from saddlecast._core.phrases import suggestion
+from saddlecast._solvers.design.matrix import Mask
+from saddlecast._tabular.threats import EncodedThreat, OneHot, Scaled, Threat, encode
+
+Columns = Sequence[int] | Sequence[str] | Sequence[bool] | np.ndarray
+"""Columns by position, by name, or as a mask."""
+
+
+def row_weights(sample_weight: ArrayLike | None, rows: int) -> Array:
+    """One weight a row: none negative, and not all zero."""
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = finite_array("sample_weight", np.asarray(sample_weight), ndim=(0, 1))
+    if weights.ndim == 1 and len(weights) != rows:
+        raise ValueError(f"sample_weight has {len(weights)} entries, but X has {rows} rows.")
+    weights = weights * np.ones(rows)
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight[{weights.argmin()}] is {weights.min():g}; weights cannot be negative.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero; at least one weight must be above zero.")
+    return weights
+
+
+def refuse_by_column(name: str, radius: object, X: Any) -> None:
+    """Refuse amounts labelled by column, which would pass for a list of radii."""
+    labelled = isinstance(radius, Mapping)
+    if isinstance(radius, pd.Series):
+        labelled = radius.index.dtype.kind not in "iuf" or radius.index.equals(getattr(X, "columns", None))
+    if labelled:
+        raise TypeError(
+            f"{name} is labelled by column, but a radius is one size for the whole row. To give each column its own "
+            "amount, pass them as threat=saddlecast.Threat(amounts)."
+        )
+
+
+def on_features(threat: Threat | EncodedThreat, columns: Any, width: int) -> EncodedThreat:
+    """The threat on `width` features. They stand for `columns`: a count, names, or `Scaled` and `OneHot` columns."""
+    if isinstance(threat, EncodedThreat):
+        if threat.width != width:
+            raise ValueError(f"The threat is encoded for {threat.width} features, but X has {width}.")
+        return threat
+    if not isinstance(columns, int):
+        columns = [column if isinstance(column, Scaled | OneHot) else Scaled(column) for column in columns]
+    return encode(threat, columns)
+
+
+def attacked_columns(exempt: Columns | None, count: int, names: Any) -> Mask:
+    """Which of `count` columns, perhaps named, the attacker may change."""
+    attacked = np.ones(count, dtype=bool)
+    if exempt is None:
+        return attacked
+    exempt = pd.Series(exempt) if isinstance(exempt, Mapping) else exempt
+    if (
+        isinstance(exempt, pd.Series)
+        and exempt.dtype.kind == "b"
+        and names is not None
+        and exempt.index.dtype.kind == "O"
+    ):
+        attacked_columns(exempt.index.tolist(), count, names)  # A mask labelled by column is read by its labels.
+        exempt = exempt.index[exempt].tolist()
+    listed = np.atleast_1d(np.asarray(exempt, dtype=object)).tolist()
+    if listed and all(isinstance(column, bool | np.bool_) for column in listed):
+        if len(listed) != count:
+            raise ValueError(f"As a mask, exempt needs one entry for each of the {count} columns, not {len(listed)}.")
+        return ~np.array(listed)
+    positions = {} if names is None else {name: position for position, name in enumerate(names)}
+    for column in listed:
+        if isinstance(column, str):
+            if names is None:
+                raise ValueError(f"exempt names {column!r}, but X has no column names. Pass a DataFrame, or positions.")
+            if column not in positions:
+                raise ValueError(f"exempt names {column!r}, which is not a column of X. {suggestion(column, names)}")
+            column = positions[column]
+        elif isinstance(column, bool) or not isinstance(column, int | np.integer):
+            raise TypeError(f"exempt must list column positions or names, or be a mask, but it holds {column!r}.")
+        elif not -count <= column < count:
+            raise ValueError(f"exempt holds the position {column}, but X has only {count} columns.")
+        attacked[column] = False
+    return attacked

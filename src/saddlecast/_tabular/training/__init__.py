@@ -1,0 +1,1 @@
+"""From a table to a robust model, measured beside the ordinary ones."""

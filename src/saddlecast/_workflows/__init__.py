@@ -1,1 +1,0 @@
-"""From a table or an experiment file to a study or a model."""

@@ -1,0 +1,1 @@
+"""Attacks, which bound robust accuracy from above."""

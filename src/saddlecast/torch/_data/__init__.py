@@ -1,0 +1,1 @@
+"""Images and labels, from tensors, data sets and folders."""

@@ -1,0 +1,1 @@
+"""What is found about a network, and the page that shows it."""

@@ -1,0 +1,1 @@
+"""Robust training: recipes, objectives, optimizers and the loop."""

@@ -1,0 +1,1 @@
+"""Proofs, which bound robust accuracy from below."""

@@ -1,0 +1,182 @@
+"""The commands demo, forecast and figures, as a user runs them."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from examples_of import power_law, standardised
+from numpy.testing import assert_allclose
+
+import saddlecast as sc
+from saddlecast._cli import main
+from saddlecast._forecasting.studies import table_study
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+VERSION_1 = Path(__file__).parents[2] / "stored/0.1.0/experiment.toml"
+DIABETES = (EXAMPLES / "diabetes.csv", "--target", "progression", "--ignore", "sex")
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(
+            main, [*map(str, arguments), "--out", str(tmp_path / "out")], catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        if status != 2 and arguments[0] != "figures":
+            result.summary = json.loads((tmp_path / "out/summary.json").read_text(encoding="utf-8"))
+            result.curves, result.page = (
+                pd.read_csv(tmp_path / "out/curves.csv"),
+                (tmp_path / "out/report.html").read_text(encoding="utf-8"),
+            )
+        return result
+
+    return run
+
+
+def test_demo(run):
+    result = run("demo")
+    assert (result.stderr, result.summary["sound"]) == ("", True)
+    assert "standard deviations" in result.stdout
+    assert result.summary["largest_gap"] < 0.02
+    assert set(re.findall(r'(?:src|href)="(\w*)', result.page)) == {"data"}
+
+
+def test_a_table_is_scaled_and_gets_a_safe_rate(run):
+    result = run("forecast", *DIABETES, "--radius", 0.3, "--runs", 0, "--steps", 500)
+    rows = standardised(pd.read_csv(DIABETES[0]).drop(columns="sex").to_numpy())
+    problem = sc.Problem(sc.Samples(rows[:, :-1], rows[:, -1]), radius=0.3, fit_intercept=True)
+    expected = sc.forecast(problem, learning_rate=result.summary["settings"]["learning_rate"], steps=500)
+    assert_allclose(result.curves["adversarial_risk"], expected.adversarial_risk, rtol=1e-5)
+    assert result.summary["warnings"] == []
+
+
+def test_a_plan_is_compared_with_the_best_constant_rate_and_stored(run, tmp_path):
+    result = run("forecast", *DIABETES, "--radius", 0.3, "--learning-rate", "planned", "--holdout", 0.2)
+    final = result.summary["final"]
+    assert result.summary["optimum"]["objective"] < final["forecast"]["objective"] < final["constant"]["objective"]
+    assert "best constant rate" in result.page
+    again = run(
+        "forecast", *DIABETES, "--radius", 0.3, "--learning-rate", tmp_path / "out/schedule.json", "--holdout", 0.2
+    )
+    assert again.summary["final"]["forecast"] == final["forecast"]
+
+
+def test_a_large_table_is_sampled_and_fitted_in_chunks(run, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(20_000, 20))).add_prefix("x")
+    rows["<b>y"] = rows.sum(axis=1) + rng.normal(size=len(rows))
+    rows.to_parquet(tmp_path / "large.parquet")
+    monkeypatch.setattr(table_study, "_MOST_CELLS", 100_000)
+    result = run("forecast", tmp_path / "large.parquet", "--target", "<b>y", "--radius", 0.2, "--epochs", 0.05)
+    assert "5,000 rows drawn at random from the 20,000" in result.stderr
+    assert result.curves["step"].iloc[-1] == 1000
+    assert_allclose(result.curves["gaussian_fit_adversarial_risk"], result.curves["adversarial_risk"], rtol=0.08)
+    assert "<b>" not in result.page
+
+
+def test_an_experiment_file_of_version_1(run):
+    result = run("forecast", VERSION_1)
+    problem = power_law(100, loss=sc.losses.Huber(0.5), noise_std=0.1, ridge=0.01)
+    expected = sc.forecast(problem, learning_rate=sc.schedules.Cosine(1, horizon=5), times=[0, 1, 5], batch_size=2)
+    assert_allclose(result.curves["objective"], expected.objective)
+    assert result.summary["settings"]["runs"] == 4
+
+
+@pytest.mark.parametrize(
+    "example", sorted({*EXAMPLES.glob("*.toml")} - {*EXAMPLES.glob("*-threat.toml")}), ids=lambda path: path.name
+)
+def test_the_examples_run(run, example):
+    assert run("forecast", example, "--horizon", 2).summary["sound"]
+
+
+def test_repeated_options_make_a_sweep(run):
+    wine = EXAMPLES / "wine.csv", "--target", pd.read_csv(EXAMPLES / "wine.csv").columns[-1]
+    assert "--positive" in run("forecast", *wine, "--radius", 0.1, "--loss", "hinge", status=2).stderr
+    label = pd.read_csv(wine[0]).iloc[0, -1]
+    result = run("forecast", *wine, "--positive", label, "--radius", 0.1, "--radius", 0.5, "--runs", 3)
+    assert [best["radius"] for best in result.summary["best"]] == [0.1, 0.5]
+    assert set(result.curves["source"]) == {"forecast", "simulation"}
+
+
+def test_divergence_is_reported_with_status_1(run):
+    result = run("forecast", *DIABETES, "--radius", 0.3, "--learning-rate", 30, status=1)
+    assert (result.summary["status"], result.summary["sound"]) == ("diverged", False)
+    assert "forecast to fail" in result.page
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("radius", "raduis", "Did you mean 'radius'"),
+        ("beta", "bta", "Did you mean 'beta'"),
+        ('"random"', '"randm"', "Did you mean 'random'"),
+        ("version = 1", "version = 2", "Upgrade saddlecast"),
+        ("dimension = 100", "", "needs the key 'dimension'"),
+        ("[[classes]]", "[[classes]]\nruns = 3", "Move it above"),
+        ("radius = 0.3", "radius = -1", "radius must be at least 0"),
+        ("radius = 0.3", 'radius = "big"', "radius must be a number"),
+        ("radius = 0.3", "radius 0.3", "not valid TOML"),
+    ],
+)
+def test_a_bad_experiment_file(run, tmp_path, old, new, message):
+    (tmp_path / "bad.toml").write_text(VERSION_1.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+    assert message in run("forecast", tmp_path / "bad.toml", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((*DIABETES,), "--radius"),
+        ((*DIABETES, "--radius", "nan"), "not a finite number"),
+        ((DIABETES[0], "--target", "progresion", "--radius", 1), "Did you mean 'progression'"),
+        ((*DIABETES, "--radius", 1, "--loss", "hubr"), "Did you mean 'huber'"),
+        ((*DIABETES, "--radius", 1, "--loss", "hinge"), "needs two classes"),
+        ((*DIABETES, "--radius", 1, "--learning-rate", "planed"), "Did you mean 'planned'"),
+        ((VERSION_1, "--target", "y"), "--target is for tables"),
+    ],
+)
+def test_bad_options(run, arguments, message):
+    assert message in run("forecast", *arguments, status=2).stderr
+
+
+def test_figures_come_with_their_numbers(run, tmp_path):
+    run("figures", "--only", 5, "--only", 6)
+    ends = pd.read_csv(tmp_path / "out/figure6.csv").groupby(["panel", "setting", "kind"])["value"].last().unstack()
+    assert len(ends) == 15
+    assert_allclose(ends["forecast"], ends["fixed point"], rtol=1e-3)
+    assert [title.split("“")[1] for title in pd.read_csv(tmp_path / "out/figure5.csv")["panel"].unique()] == [
+        "teacher”",
+        "ridge”",
+        "zero”",
+    ]
+    assert (tmp_path / "out/figure5.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_help_loads_no_heavy_library():
+    script = (
+        "import sys; from saddlecast._cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "forecast" in loaded
+    assert not {"numpy", "numba", "pandas", "matplotlib", "torch"} & set(loaded)
+
+
+def test_separable_classes_are_forecast_without_an_optimum(tmp_path):
+    wine = Path(__file__).parents[3] / "examples" / "wine.csv"
+    arguments = ["forecast", str(wine), "--target", "cultivar", "--positive", "A", "--radius", "0.1"]
+    result = CliRunner().invoke(main, [*arguments, "--out", str(tmp_path)])
+    assert result.exit_code == 0, result.output
+    assert "The forecast holds" in result.output
+    assert "At the optimum" not in result.output
+
+
+def test_an_endlessly_nested_experiment_file_is_refused(run, tmp_path):
+    (tmp_path / "deep.toml").write_text("radius = " + "[" * 5000, encoding="utf-8")
+    assert "not valid TOML" in run("forecast", tmp_path / "deep.toml", status=2).stderr

@@ -1,0 +1,1 @@
+from table_fixtures import frame, run, save, small_batches  # noqa: F401
