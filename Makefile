@@ -10,7 +10,7 @@ OLDEST_TESTS ?= io kernels tabular/audit tabular/training product/test_windows.p
 	tabular/models/test_model_file.py tabular/models/linear/test_estimators.py \
 	tabular/models/linear/test_optima.py::test_random_problem_agrees_with_cvxpy
 
-.PHONY: demo test quick oldest lint docs bench
+.PHONY: demo test quick oldest lint hooks docs bench
 
 demo: .venv/.core
 	$(BIN)/saddlecast demo --out out/demo
@@ -34,6 +34,9 @@ lint: .venv/.extra-test .venv/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+hooks: .venv/.extra-test .venv/.extra-lint
+	$(BIN)/pre-commit install
 
 docs: .venv/.extra-docs
 	$(BIN)/mkdocs build --strict

@@ -44,6 +44,7 @@ def run_commands(script):
         print(result.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_page(page, tmp_path, monkeypatch, capsys):
     """A warning fails it too, so an example cannot diverge or be in doubt unnoticed."""
