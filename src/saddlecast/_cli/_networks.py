@@ -1,18 +1,17 @@
-"""What `train-network` and `evaluate-network` share: options, and the way from a network to its report."""
+"""What `train-network` and `evaluate-network` share: their options, and the printing of a report."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from ._options import COUNT, compose
 
 if TYPE_CHECKING:
-    from saddlecast.torch import Training
-    from saddlecast.torch._reports.findings import Findings
+    from saddlecast.torch.commands import NetworkReport
 
 
-def fraction(text: Any) -> float:
+def fraction(text: str | float) -> float:
     """A number, or a ratio such as 8/255."""
     top, slash, bottom = str(text).partition("/")
     try:
@@ -22,7 +21,8 @@ def fraction(text: Any) -> float:
 
 
 _DATASETS = click.Choice(["folder", "npz", "mnist", "fashion-mnist", "cifar10"])
-_PATH, _FOLDER = click.Path(exists=True, path_type=Path), click.Path(exists=True, file_okay=False, path_type=Path)
+_PATH = click.Path(exists=True, path_type=Path)
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 shared_options = compose(
     click.option("--data", type=_PATH, required=True, help="A folder of images by class, or a data set's files."),
@@ -44,10 +44,8 @@ own_options = compose(
 """For users' own models and image files."""
 
 
-def report(findings: "Findings", out: Path, dataset: str, runs: "dict[str, Training]") -> None:
-    """Print the findings and write the report."""
-    from saddlecast.torch._reports.page import summary, write_report
-
-    click.echo(summary(findings))
-    write_report(out, dataset=dataset, findings=findings, runs=runs)
+def print_and_save(report: "NetworkReport", out: Path) -> None:
+    """Print the findings first, so that they are seen even if the files cannot be written."""
+    click.echo(report.summary)
+    report.save(out)
     click.echo(f"Report: {out / 'report.html'}")

@@ -19,7 +19,7 @@ from ._data.datasets import read_images
 from ._data.image_folder import ImageFolder
 from ._files import load_network
 from ._networks import ConvNet, IntervalNet, Normalize, ResNet, StridedNet, sparse_init
-from ._reports.page import report
+from ._reports.reporting import report
 from ._training.groups import WorstGroup
 from ._training.loop import train
 from ._training.objective import RobustLoss

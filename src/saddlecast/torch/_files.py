@@ -3,8 +3,10 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -15,11 +17,55 @@ from torch import Tensor, nn
 from saddlecast._io.storage import PathLike, check_version, replacing
 
 from ._networks import NETWORKS
+from ._threat import Radius
 from ._wrappers import unwrapped
 
 CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.safetensors"
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|\b_orig_mod\.")
 _VERSIONS = {"checkpoint": 2}  # Other kinds are at version 1.
+
+
+class Architecture(TypedDict):
+    """The arguments that build one of `NETWORKS` again."""
+
+    name: str
+    shape: Sequence[int]
+    classes: int
+
+
+@dataclass(frozen=True)
+class StoredNetwork:
+    """The content of a run's network file. Only a built-in network has an `architecture`."""
+
+    path: Path
+    architecture: Architecture | None
+    recipe: dict[str, Any]
+    weights: dict[str, Any]
+
+    @property
+    def radius(self) -> Radius:
+        """The radius that it was trained for."""
+        return self.recipe["radius"]
+
+    @property
+    def norm(self) -> str:
+        """The norm of that radius."""
+        return self.recipe["norm"]
+
+    def build(self) -> nn.Module:
+        """The built-in network with these weights, in evaluation mode."""
+        if self.architecture is None:
+            raise ValueError(
+                f"{self.path} holds the weights of an architecture that is not saddlecast's own. "
+                "Build it, and call load_network(folder, model=model)."
+            )
+        name = self.architecture["name"]
+        if name not in NETWORKS:
+            raise ValueError(f"{self.path} holds the unknown architecture {name!r}. Upgrade saddlecast.")
+        with torch.device("meta"):
+            model = NETWORKS[name](self.architecture["shape"], self.architecture["classes"])
+        load_weights(model, self.weights, self.path, assign=True)
+        return model.eval()
 
 
 @torch.inference_mode(False)  # Weights made in inference mode could not be trained.
@@ -30,30 +76,20 @@ def load_network(folder: PathLike, *, model: nn.Module | None = None) -> nn.Modu
         folder: The run's folder, or the file `network.safetensors` in it.
         model: For an architecture of your own, the module to load the weights into.
     """
-    path, stored = read_network(folder)
+    stored = read_network(folder)
     if model is None:
-        architecture = stored["architecture"]
-        if architecture is None:
-            raise ValueError(
-                f"{path} holds the weights of an architecture that is not saddlecast's own. "
-                "Build it, and call load_network(folder, model=model)."
-            )
-        if architecture["name"] not in NETWORKS:
-            raise ValueError(f"{path} holds the unknown architecture {architecture['name']!r}. Upgrade saddlecast.")
-        with torch.device("meta"):
-            model = NETWORKS[architecture["name"]](architecture["shape"], architecture["classes"])
-        load_weights(model, stored["weights"], path, assign=True)
-    else:
-        load_weights(unwrapped(model), stored["weights"], path)
+        return stored.build()
+    load_weights(unwrapped(model), stored.weights, stored.path)
     return model.eval()
 
 
-def read_network(folder: PathLike) -> tuple[Path, dict[str, Any]]:
-    """The path and the content of a run's network file."""
+def read_network(folder: PathLike) -> StoredNetwork:
+    """Read the network file in a run's folder, or that file itself."""
     path = Path(folder) if Path(folder).is_file() else Path(folder) / NETWORK
     if not path.is_file():
         raise FileNotFoundError(f"There is no {path}. Name the folder that a training run wrote.")
-    return path, read_tree(path, "network")
+    tree = read_tree(path, "network")
+    return StoredNetwork(path, tree["architecture"], tree["recipe"], tree["weights"])
 
 
 def write_network(folder: Path, model: nn.Module, weights: dict[str, Any], recipe: dict[str, Any]) -> None:

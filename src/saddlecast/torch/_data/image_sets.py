@@ -55,6 +55,10 @@ class ImageSet:
         files.classes, files.targets = names, labels.tolist()
         return ImageSet(files, labels, self.shape, names)
 
+    def sample(self, number: int) -> "ImageSet":
+        """The images that `split` draws."""
+        return self.split(number)[1]
+
     def split(self, number: int) -> tuple["ImageSet", "ImageSet"]:
         """The rest, and `number` images drawn at random: the same ones whatever a run's seed is."""
         order = np.random.RandomState(0).permutation(len(self))  # This generator's stream is frozen.
@@ -80,6 +84,11 @@ class ImageSource:
         if dataset == "folder" and not (path.is_dir() and class_folders(path)):
             raise ValueError(f"{path} has no subfolders of images. For the files of MNIST or CIFAR-10, give --dataset.")
         return cls(dataset, path, size, channels)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether these are the user's own images, and not a standard data set."""
+        return self.dataset in ("npz", "folder")
 
     @property
     def is_undivided(self) -> bool:

@@ -4,7 +4,6 @@ import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,19 +11,14 @@ from torch import nn
 
 from saddlecast._core.outcome import warn
 from saddlecast.torch._attacks.accuracy import Evaluation
-from saddlecast.torch._attacks.ascent import attacking
 from saddlecast.torch._attacks.diagnostics import MASKING
 from saddlecast.torch._attacks.evaluation import evaluate
 from saddlecast.torch._data.image_folder import ImageFolder
-from saddlecast.torch._data.image_sets import ImageSet
-from saddlecast.torch._data.samples import Data, check_labels, in_batches, is_pair
+from saddlecast.torch._data.samples import Data, is_pair
 from saddlecast.torch._norms import NORMS
 from saddlecast.torch._threat import Bounds, Radius, ThreatModel, radius_text
-from saddlecast.torch._training.record import Training, read_record
 from saddlecast.torch._verification.certification import Certificate, certify
 
-# Cited: Zhang, Xiao, Sun and Luo (2020) attack MNIST at radii up to 0.4.
-_USUAL_RADII = {("mnist", "linf"): [0, 0.1, 0.2, 0.3, 0.4]}
 _TIGHT_BRACKET = 0.02  # Heuristic: about the sampling error of 1,000 images.
 
 
@@ -101,40 +95,6 @@ def _multiples(threat: ThreatModel) -> list[Any]:
     most = high - low if NORMS[threat.norm].per_pixel else math.inf
     shares = [share for share in (0, 0.5, 1, 1.5, 2) if share * threat.radius <= most]
     return [np.multiply(share, threat.radii) for share in shares]
-
-
-def usual_radii(dataset: str, norm: str) -> list[float] | None:
-    """The radii at which papers attack this data set, if there are any."""
-    return _USUAL_RADII.get((dataset, norm))
-
-
-def read_runs(folders: Sequence[Path]) -> dict[str, Training]:
-    """The runs' records, under names that tell them apart."""
-    paths = list(dict.fromkeys(folder.resolve() for folder in folders))
-    distinct = len({path.name for path in paths}) == len(paths)
-    runs = {path.name if distinct else str(path): read_record(path) for path in paths}
-    return {f"{name} ({run.recipe.method})": run for name, run in runs.items()}
-
-
-def check_fit(model: nn.Module, images: ImageSet) -> list[str] | None:
-    """Refuse images or classes that the model was not built for. Return the class names, if each output has one."""
-    if isinstance(shape := getattr(model, "shape", None), tuple) and shape != images.shape:
-        raise ValueError(f"The network takes images of shape {shape}, not {images.shape}.")
-    with attacking(model, ThreatModel(0, "linf", (0, 1))) as attacker:
-        first = next(in_batches(images.data, 2))[0]
-        try:
-            classes = attacker.classifier.logits(attacker.classifier.placed(first)).shape[1]
-        except (RuntimeError, AssertionError) as error:
-            advice = " See --image-size and --channels." if isinstance(images.data, ImageFolder) else ""
-            reason = str(error).partition("\n")[0].rstrip(".")
-            raise ValueError(f"The model fails on images of shape {images.shape}: {reason}.{advice}") from error
-    if isinstance(images.data, ImageFolder) and classes != images.classes:
-        raise ValueError(
-            f"The model has {classes} classes, and the folder has {images.classes}. Its outputs must stand for the "
-            "subfolders in sorted order. A class with no images needs an empty one."
-        )
-    check_labels(images.labels, classes, "The test labels")
-    return images.class_names if len(images.class_names or ()) == classes else None
 
 
 def _contradiction(row: Bracket, is_ordered: bool) -> list[str]:

@@ -1,26 +1,26 @@
 """The report on a robust network: what is proved and what attacks leave, by radius and by class, and its training."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from saddlecast._io.page import Block, Page, Picture, Section, TextTable
+from saddlecast._io.run_folder import writing_together
 from saddlecast._io.storage import PathLike, write_document
 from saddlecast._io.style import panels
 from saddlecast.torch._attacks.accuracy import Evaluation
-from saddlecast.torch._data.samples import Data
 from saddlecast.torch._plots import attacked_images, draw_accuracies
-from saddlecast.torch._threat import Bounds, Radius, radius_text
+from saddlecast.torch._threat import radius_text
 from saddlecast.torch._training.record import Training
 from saddlecast.torch._training.validation import score_name
 from saddlecast.torch._verification.certification import ROUNDING_NOTE
 
-from .findings import Bracket, Findings, examine
+from .findings import Bracket, Findings
 
+REPORT_FILES = ("report.html", "evaluation.json")
 _DATASETS = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
 _TITLES = {
     "clean": "Clean",
@@ -33,32 +33,23 @@ _TITLES = {
 _LISTED_CLASSES = 100  # Heuristic: keeps the page readable.
 
 
-def report(
-    model: nn.Module,
-    data: Data,
-    folder: PathLike,
-    *,
-    radius: Radius,
-    norm: str,
-    bounds: Bounds = (0, 1),
-    radii: Sequence[Radius] | None = None,
-    runs: Training | Mapping[str, Training] | None = None,
-    **options: Any,
-) -> Evaluation:
-    """Attack and certify a model, and write `report.html` and `evaluation.json` as the commands do.
+@dataclasses.dataclass(frozen=True)
+class NetworkReport:
+    """What was found about a network, with the name of its data set and its runs. The first run is its own."""
 
-    The other arguments, and the result, are those of `evaluate`.
+    findings: Findings
+    dataset: str | None = None
+    runs: Mapping[str, Training] = dataclasses.field(default_factory=dict)
 
-    Args:
-        folder: Where to write the two files.
-        radii: The radii of the table, at which FGSM and PGD run. By default from 0 to twice `radius`.
-        runs: What `train` returned, to show the training too. Several go by name, the model's own first.
-    """
-    runs = {runs.recipe.method: runs} if isinstance(runs, Training) else runs or {}
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    findings = examine(model, data, radius=radius, norm=norm, bounds=bounds, radii=radii, **options)
-    write_report(Path(folder), dataset=None, findings=findings, runs=runs)
-    return findings.main.attacked
+    @property
+    def summary(self) -> str:
+        """The findings for a terminal."""
+        return summary(self.findings)
+
+    def save(self, folder: PathLike) -> None:
+        """Write `report.html` and `evaluation.json`, both or neither."""
+        with writing_together(folder) as scratch:
+            write_report(scratch, dataset=self.dataset, findings=self.findings, runs=self.runs)
 
 
 def summary(findings: Findings) -> str:

@@ -14,9 +14,8 @@ from safetensors.torch import load_model
 from torch import Tensor, nn
 
 from saddlecast._core.phrases import suggestion
-
-from ._files import load_network, load_weights
-from ._wrappers import unwrapped
+from saddlecast.torch._files import load_network, load_weights
+from saddlecast.torch._wrappers import unwrapped
 
 
 def build_model(name: str, classes: int, *, seed: int) -> nn.Module:
