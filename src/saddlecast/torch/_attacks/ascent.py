@@ -15,7 +15,13 @@ from saddlecast.torch._data.samples import check_labels, checked_pair
 from saddlecast.torch._model import Classifier, is_correct
 from saddlecast.torch._threat import ThreatModel
 
-CleanBatch = tuple[Tensor, Tensor, Tensor]  # Images, labels and logits, on the model's device.
+
+class CleanBatch(NamedTuple):
+    """Images before any attack, with their labels and logits, on the model's device."""
+
+    images: Tensor
+    labels: Tensor
+    logits: Tensor
 
 
 class Attacker(NamedTuple):
@@ -30,7 +36,7 @@ class Attacker(NamedTuple):
         labels = labels.to(images.device, copy=True)  # The copy frees labels that were made in inference mode.
         logits = self.classifier.logits(images[:rows])
         check_labels(labels, logits.shape[1])
-        return images, labels, logits
+        return CleanBatch(images, labels, logits)
 
     def batches(self, images: Tensor, labels: Tensor, batch_size: int) -> Iterator[CleanBatch]:
         """Prepare each batch in turn, refusing a model whose logits for a clean image are not finite."""
@@ -39,7 +45,7 @@ class Attacker(NamedTuple):
         images, labels = checked_pair(images, labels)
         size = count("batch_size", batch_size)
         for batch in map(self.prepare, self.threat.checked(images).split(size), labels.split(size)):
-            if not batch[2].amax(1).isfinite().all():
+            if not batch.logits.amax(1).isfinite().all():
                 raise ValueError("The model returns NaN or infinity for clean images. Its training may have diverged.")
             yield batch
 
@@ -68,8 +74,11 @@ class Attacker(NamedTuple):
                 result[rows] = points
                 if not correct.any():
                     return result
-                images, points, gradient = images[correct], points[correct], gradient[correct]
-                rows, labels, target = rows[correct], labels[correct], None if target is None else target[correct]
+                rows = rows[correct]
+                images, labels = images[correct], labels[correct]
+                points, gradient = points[correct], gradient[correct]
+                if target is not None:
+                    target = target[correct]
             points = self.threat.step(images, points, gradient, size)
         result[rows] = points
         return result
