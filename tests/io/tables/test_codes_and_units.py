@@ -1,6 +1,5 @@
 """Cells that look like quantities and are not: long codes, compact dates and numbers with a unit."""
 
-import json
 import re
 
 import numpy as np
@@ -34,7 +33,6 @@ def test_codes_that_differ_in_their_last_digit_are_labels_and_are_predicted(star
     assert [line.split(",")[0] for line in run("predict", "model", path).stdout.split()[1:]] == [
         str(c + 2) for c in codes
     ]
-    assert json.loads((path.parent / "model/model.json").read_text())["version"] == 2
 
 
 def test_a_stored_model_with_rounded_codes_still_finds_them(frame, tmp_path):

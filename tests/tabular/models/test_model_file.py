@@ -48,7 +48,7 @@ def test_a_loaded_model_is_the_saved_one_and_a_real_pipeline(labels, frame, tmp_
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "Upgrade saddlecast"),
+        ({"version": 4}, "Upgrade saddlecast"),
         ({"format": "something else"}, "not a saddlecast model"),
         ({"coefficients": [[1.0]]}, "damaged: coefficients should have the shape"),
         ({"coefficients": [[1.0, float("nan")]]}, "damaged: coefficients"),

@@ -209,7 +209,7 @@ def test_bad_input_leaves_an_existing_model_alone(text, options, message, run, s
 
 def test_a_fit_that_falls_short_of_its_certificate_leaves_an_existing_model_alone(run, save, monkeypatch):
     monkeypatch.setattr(
-        "saddlecast._tabular.training.training.AdversarialRegressor", partial(sc.AdversarialRegressor, max_iter=1)
+        "saddlecast._tabular.training.linear_model.AdversarialRegressor", partial(sc.AdversarialRegressor, max_iter=1)
     )
     old = save("the model from before", "model.json")
     result = run("train", EXAMPLES / "diabetes.csv", "--target", "progression", "--out", ".")

@@ -1,8 +1,6 @@
 """Rare classes, rare labels and informative gaps."""
 
 import io
-import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -103,13 +101,12 @@ def test_an_indicator_lets_a_gap_predict(rare, tmp_path):
     assert model.predict_proba(table[gaps])[:, 0].mean() == pytest.approx((rare.y[gaps] == "bad").mean(), abs=0.02)
 
 
-@pytest.mark.parametrize(("options", "version"), [({}, 2), ({"multi_class": "ovr"}, 1)])
-def test_three_classes_are_one_multinomial_model_unless_told_otherwise(options, version, rare, tmp_path):
+@pytest.mark.parametrize(("options", "softmax"), [({}, True), ({"multi_class": "ovr"}, False)])
+def test_three_classes_are_one_multinomial_model_unless_told_otherwise(options, softmax, rare, tmp_path):
     table = rare.assign(y=rare.y.mask(rare.debt + np.resize([-1, 0, 1], 800) < -1, "fine"))
     model = stored(sc.train_table(table, holdout=0, **ATTACK, **options), tmp_path)
     scores = np.exp(model.decision_function(table))
-    assert np.allclose(model.predict_proba(table), scores / scores.sum(axis=1, keepdims=True)) == (version == 2)
-    assert json.loads(Path(tmp_path, "model.json").read_bytes())["version"] == version
+    assert np.allclose(model.predict_proba(table), scores / scores.sum(axis=1, keepdims=True)) == softmax
 
 
 @pytest.mark.parametrize(

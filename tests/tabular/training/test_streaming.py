@@ -16,7 +16,7 @@ from saddlecast._tabular.training.training import train
 @pytest.fixture
 def streamed(monkeypatch):
     """Makes every table large, and impossible to read whole."""
-    monkeypatch.setattr("saddlecast._tabular.training.training._STREAMED_BYTES", 0)
+    monkeypatch.setattr("saddlecast._tabular.training.linear_model._STREAMED_BYTES", 0)
     monkeypatch.setattr("saddlecast._tabular.training.shards._SHARD_BYTES", 2**16)
     monkeypatch.delattr(Table, "read")
 

@@ -70,7 +70,7 @@ def test_the_command_writes_the_same_model_with_its_threat_and_a_report_in_the_u
     result = run("train", table, "--target", "status", "--threat", threat)
     assert (result.exit_code, result.stderr) == (0, "")
     document = json.loads(Path("out/train/model.json").read_bytes())
-    assert (document["version"], sc.Threat.from_json(document["threat"])) == (2, sc.Threat(RULES, ["bad"]))
+    assert (document["version"], sc.Threat.from_json(document["threat"])) == (3, sc.Threat(RULES, ["bad"]))
     model = sc.load_model("out/train")
     np.testing.assert_allclose(model.predict_proba(loans), trained.model.predict_proba(loans), atol=1e-9)
     assert sc.audit(model, loans, loans.status).robust_accuracy == (worst_log_odds(model, loans) > 0).mean()

@@ -15,6 +15,7 @@ from saddlecast._tabular.models.linear.path import radius_path
 from .baselines import model_without, ordinary_model, row_weights, stratified_ranks
 from .held_out import HeldOut
 
+FEWEST_ROWS = 5  # Heuristic: with fewer on either side of the split, no error is reported.
 # Heuristic: tuning the ordinary model and tracing the trade-off take dozens of fits, so they use a sample this large.
 _SAMPLE_CELLS = 500_000
 _SAMPLE_ROWS = 2_000
