@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from saddlecast._core.checks import require_memory
+from saddlecast._core.checks import Array, require_memory
 from saddlecast._solvers.design.matrix import BLOCK_CELLS, Indices, Mask, Matrix, dense
 from saddlecast._tabular.threats import EncodedThreat
 
@@ -14,42 +14,66 @@ class Boxes:
     """The intervals of the features `threat.moving`. What all attacking rows share is kept apart from the rest.
 
     So a sparse table stays sparse, and a column with one amount for every row needs no storage.
+
+    Attributes:
+        varying: The moving features whose intervals differ from row to row.
+        shared_shifts: For each moving feature, the part of its centre's shift that all attacking rows share.
+        shared_widths: The same of its half-width.
     """
 
     def __init__(self, table: Matrix, threat: EncodedThreat, attacking: Mask, radius: float) -> None:
-        self._table, self._threat, self._halves, self._radius = table, threat, attacking / 2, radius
+        self._table = table
+        self._threat = threat
+        self._radius = radius
+        self._halves = np.where(attacking, 0.5, 0.0)
         self.varying: Indices = np.flatnonzero(~threat.uniform)
-        self._shared = down, up = threat.distances(np.zeros(len(threat.moving)), radius)
+        down, up = threat.distances(np.zeros(len(threat.moving)), radius)  # Those of a cell that holds zero.
         if not sparse.issparse(table):
-            down[self.varying] = up[self.varying] = 0
-        self.shared_shifts, self.shared_widths = (up - down) / 2, (up + down) / 2
+            down[self.varying] = 0
+            up[self.varying] = 0
+        self._shared_down = down
+        self._shared_up = up
+        self.shared_shifts = (up - down) / 2
+        self.shared_widths = (up + down) / 2
 
     def tables(self, base: Matrix, places: Indices, marks: Sequence[Matrix] = ()) -> tuple[Matrix, Matrix]:
         """`base` plus the rest of the shifts, and the rest of the half-widths of the `varying` features.
 
         `places` gives each moving feature's column in `base`. The columns of `marks` are appended to both tables.
         """
-        threat, varying, height = self._threat, self.varying, base.shape[0]
         if sparse.issparse(base):
-            cells = self._table[:, threat.moving[varying]].tocoo()
-            which, halves = varying[cells.col], self._halves[cells.row]
-            down, up = np.array(threat.distances(cells.data, self._radius, which)) - np.array(self._shared)[:, which]
-            shifts = sparse.csr_array((halves * (up - down), (cells.row, places[which])), base.shape)
-            rest = sparse.csr_array((halves * (up + down), cells.coords), cells.shape)
-            return _sparse_beside(base + shifts, marks), _sparse_beside(rest, marks)
+            return self._sparse_tables(base, places, marks)
+        return self._dense_tables(base, places, marks)
 
+    def _sparse_tables(self, base: Matrix, places: Indices, marks: Sequence[Matrix]) -> tuple[Matrix, Matrix]:
+        cells = self._table[:, self._threat.moving[self.varying]].tocoo()
+        features = self.varying[cells.col]
+        halves = self._halves[cells.row]
+        down, up = self._threat.distances(cells.data, self._radius, features)
+        down -= self._shared_down[features]
+        up -= self._shared_up[features]
+        shifts = sparse.csr_array((halves * (up - down), (cells.row, places[features])), base.shape)
+        widths = sparse.csr_array((halves * (up + down), cells.coords), cells.shape)
+        return _sparse_beside(base + shifts, marks), _sparse_beside(widths, marks)
+
+    def _dense_tables(self, base: Array, places: Indices, marks: Sequence[Matrix]) -> tuple[Array, Array]:
+        varying = self.varying
+        height, width = base.shape
         extra = sum(mark.shape[1] for mark in marks)
-        size = 8.0 * height * (base.shape[1] + len(varying) + 3 * extra)
+        size = 8.0 * height * (width + len(varying) + 3 * extra)
         require_memory("Training under this threat", size, "Use fewer rows or columns.")
-        centres, widths = np.empty((height, base.shape[1] + extra)), np.empty((height, len(varying) + extra))
+        centres = np.empty((height, width + extra))
+        widths = np.empty((height, len(varying) + extra))
         if marks:
             centres[:, -extra:] = widths[:, -extra:] = np.hstack([dense(mark) for mark in marks])
-        step = max(BLOCK_CELLS // 8 // base.shape[1], 16)  # The arithmetic has about eight arrays alive at once.
-        for start in range(0, height, step):
-            rows = slice(start, start + step)
-            cells = np.take(self._table[rows], threat.moving[varying], axis=1)
-            down, up = (self._halves[rows, None] * part for part in threat.distances(cells, self._radius, varying))
-            centres[rows, : base.shape[1]] = base[rows]
+        block_rows = max(BLOCK_CELLS // 8 // width, 16)  # The arithmetic has about eight arrays alive at once.
+        for start in range(0, height, block_rows):
+            rows = slice(start, start + block_rows)
+            cells = np.take(self._table[rows], self._threat.moving[varying], axis=1)
+            down, up = self._threat.distances(cells, self._radius, varying)
+            down *= self._halves[rows, None]
+            up *= self._halves[rows, None]
+            centres[rows, :width] = base[rows]
             centres[rows, places[varying]] += up - down
             np.add(up, down, out=widths[rows, : len(varying)])
         return centres, widths

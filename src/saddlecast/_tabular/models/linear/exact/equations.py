@@ -1,6 +1,7 @@
 """The linear systems of the solver: weighted least squares with a diagonal penalty and a few extra terms."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
@@ -14,6 +15,14 @@ EPSILON = float(np.finfo(np.float64).eps)
 _LEAST_PIVOT = 3e-6  # Derived: under this pivot, at unit diagonal, Cholesky has only about four digits left.
 
 
+@dataclass(frozen=True)
+class LowRankTerm:
+    """U C Uᵀ, where the `basis` U has only a few columns and C is the `core`."""
+
+    basis: Array
+    core: Array
+
+
 class NormalEquations:
     """Solves (Zᵀ diag(h) Z + diag(penalty) + U C Uᵀ) x = r, where U has only a few columns.
 
@@ -22,15 +31,15 @@ class NormalEquations:
     """
 
     def __init__(
-        self,
-        design: DesignMatrix,
-        weights: Array,
-        penalty: Array | float = 0.0,
-        extra: tuple[Array, Array] | None = None,
+        self, design: DesignMatrix, weights: Array, penalty: Array | float = 0.0, low_rank: LowRankTerm | None = None
     ) -> None:
-        self._design, self._weights = design, weights
+        if low_rank is None:
+            low_rank = LowRankTerm(np.zeros((design.width, 0)), np.zeros((0, 0)))
+        self._design = design
+        self._weights = weights
         self._penalty = np.broadcast_to(penalty, design.width)
-        self._basis, self._core = extra or (np.zeros((design.width, 0)), np.zeros((0, 0)))
+        self._basis = low_rank.basis
+        self._core = low_rank.core
         self._factor = None
         if not factorable(design):
             self._scale = inverse_root(design.squares(weights) + penalty)
@@ -60,7 +69,10 @@ class NormalEquations:
         return factor
 
     def _substitute(self, right: Array) -> Array:
-        return (lapack.dpotrs(self._factor, (right.T * self._scale).T)[0].T * self._scale).T
+        """Solve with the first two terms alone, for a vector or for each column of a matrix."""
+        scaled_right = (right.T * self._scale).T
+        scaled_solution, _ = lapack.dpotrs(self._factor, scaled_right)
+        return (scaled_solution.T * self._scale).T
 
     def _woodbury(self, right: Array) -> Array:
         plain = self._substitute(right)
@@ -74,4 +86,5 @@ class NormalEquations:
 def conjugate_gradients(multiply: Callable[[Array], Array], scale: Array, right: Array, accuracy: float) -> Array:
     """The solution to the relative residual `accuracy`, with the diagonal preconditioner `scale`²."""
     operator = LinearOperator((len(right),) * 2, lambda vector: scale * multiply(scale * vector), dtype=np.float64)
-    return scale * cg(operator, scale * right, rtol=accuracy, maxiter=5000)[0]
+    scaled_solution, _ = cg(operator, scale * right, rtol=accuracy, maxiter=5000)
+    return scale * scaled_solution

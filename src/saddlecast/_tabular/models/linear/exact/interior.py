@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,14 +14,9 @@ from .cones import AbsoluteValueCones, ConeStep
 from .newton import ATTACK_SHARE, NewtonDirection, NewtonSystem, RowCurvature
 from .norm_problem import NormProblem
 from .norm_system import NormSystem
-from .problem import Problem
+from .problem import ConvexProblem
 from .threat_problem import ThreatProblem
 from .threat_system import ThreatSystem
-
-Directions = tuple[NewtonDirection, ConeStep]
-
-_SYSTEMS: dict[type[Problem], Callable[[Any, Array, Array, float], NewtonSystem]]
-_SYSTEMS = {NormProblem: NormSystem, ThreatProblem: ThreatSystem}
 
 
 class InteriorPoint(ABC):
@@ -37,50 +32,64 @@ class InteriorPoint(ABC):
         """Take one iteration."""
 
 
+@dataclass(slots=True)
+class _JointDirection:
+    """The step of the attack's variables, and that of the rows' own cones."""
+
+    attack: NewtonDirection
+    rows: ConeStep
+
+
 class SquaredPoint(InteriorPoint):
     """½(eᵢ + Rᵢ)² with |scoreᵢ − yᵢ| ≤ eᵢ. This is a conic quadratic programme, so Mehrotra's step needs no search."""
 
-    def __init__(self, problem: Problem, coefficients: Array, mu: float) -> None:
+    def __init__(self, problem: ConvexProblem, coefficients: Array, mu: float) -> None:
         scores, reach = problem.worst_case(coefficients)
         self.reach_slopes = np.hypot(np.abs(scores - problem.targets) + reach, np.sqrt(mu))
-        self.system = system = _SYSTEMS[type(problem)](problem, coefficients, self.reach_slopes, mu)
-        self._rows = AbsoluteValueCones(system.scores - problem.targets, self.reach_slopes, mu, 1.0, problem.weights)
+        self.system = _newton_system(problem, coefficients, self.reach_slopes, mu)
+        residuals = self.system.scores - problem.targets
+        self._rows = AbsoluteValueCones(residuals, self.reach_slopes, mu, share=1.0, weights=problem.weights)
         self._read_cones()
 
     def step(self) -> None:
-        system, cone, rows = self.system, self.system.cone, self._rows
+        system = self.system
+        rows = self._rows
         rows.linearise()
         damping = 1 / (1 + rows.smoothing)
         cross = rows.gradient * damping
         system.factorise(RowCurvature(rows.curvature + rows.gradient * cross, cross, damping), self.gap_estimate)
         residuals = rows.epigraph + system.reach - self.reach_slopes
 
-        def newton(mu: float, affine: Directions | None) -> Directions:
-            right_side = rows.right_side(mu, affine and affine[1])
-            dl = damping * (residuals + right_side[0])
-            slopes = self.slopes + right_side[1] + rows.gradient * dl
-            found = system.direction(slopes, self.reach_slopes + dl, mu, affine[0].cone if affine else None)
-            dl += cross * found.scores + damping * found.reach
-            return found, rows.step(found.scores, dl, right_side)
+        def newton(mu: float, row_correction: ConeStep | None, correction: ConeStep | None) -> _JointDirection:
+            right_side = rows.right_side(mu, row_correction)
+            dl = damping * (residuals + right_side.epigraph)
+            slopes = self.slopes + right_side.dual_vector + rows.gradient * dl
+            attack = system.direction(slopes, self.reach_slopes + dl, mu, correction)
+            dl += cross * attack.scores + damping * attack.reach
+            return _JointDirection(attack, rows.step(attack.scores, dl, right_side))
 
-        def complementarity(both: Directions, length: float) -> float:
-            if length == 0:
-                return self.gap_estimate
-            return cone.complementarity(both[0].cone, length) + rows.complementarity(both[1], length)
+        affine = newton(0.0, None, None)
 
-        affine = newton(0.0, None)
-        (direction, row_step), length = predictor_corrector(
-            affine,
-            lambda sigma, _: newton(sigma * self.gap_estimate / (1 + ATTACK_SHARE), affine),
-            lambda both: min(*cone.max_steps(both[0].cone), *rows.max_steps(both[1])),
-            complementarity,
-        )
-        system.advance(direction, length, length)
-        rows.advance(row_step, length, length)
+        def corrector(sigma: float, affine_length: float) -> _JointDirection:
+            return newton(sigma * self.gap_estimate / (1 + ATTACK_SHARE), affine.rows, affine.attack.cone)
+
+        direction, length = predictor_corrector(affine, corrector, self._max_step, self._complementarity)
+        system.advance(direction.attack, length, length)
+        rows.advance(direction.rows, length, length)
         self._read_cones()
 
+    def _max_step(self, direction: _JointDirection) -> float:
+        return min(*self.system.cone.max_steps(direction.attack.cone), *self._rows.max_steps(direction.rows))
+
+    def _complementarity(self, direction: _JointDirection, length: float) -> float:
+        if length == 0:
+            return self.gap_estimate
+        of_attack = self.system.cone.complementarity(direction.attack.cone, length)
+        return of_attack + self._rows.complementarity(direction.rows, length)
+
     def _read_cones(self) -> None:
-        self.slopes, self.reach_slopes = self._rows.dual_vector, self._rows.multiplier
+        self.slopes = self._rows.dual_vector
+        self.reach_slopes = self._rows.multiplier
         self.gap_estimate = self.system.cone.complementarity() + self._rows.complementarity()
 
 
@@ -91,42 +100,55 @@ class MarginPoint(InteriorPoint):
     the dual's constraints are linear, so it is those that the dual point follows.
     """
 
-    def __init__(self, problem: Problem, coefficients: Array, mu: float) -> None:
-        self.slopes = problem.slopes(*problem.worst_case(coefficients))
+    def __init__(self, problem: ConvexProblem, coefficients: Array, mu: float) -> None:
+        scores, reach = problem.worst_case(coefficients)
+        self.slopes = problem.slopes(scores, reach)
         self.reach_slopes = np.abs(self.slopes)
-        self.system = _SYSTEMS[type(problem)](problem, coefficients, self.reach_slopes, mu)
+        self.system = _newton_system(problem, coefficients, self.reach_slopes, mu)
         self.gap_estimate = self.system.cone.complementarity()
 
     def step(self) -> None:
-        system, problem, cone, gap = self.system, self.system.problem, self.system.cone, self.gap_estimate
-        slopes, risk = problem.slopes(system.scores, system.reach), problem.risk(system.scores, system.reach)
-        reach_slopes, curvature = np.abs(slopes), problem.damped_curvature(slopes)
+        system = self.system
+        problem = system.problem
+        gap = self.gap_estimate
+        risk = problem.risk(system.scores, system.reach)
+        slopes = problem.slopes(system.scores, system.reach)
+        reach_slopes = np.abs(slopes)
+        curvature = problem.damped_curvature(slopes)
         cross = -problem.targets * curvature
         system.factorise(RowCurvature(curvature, cross, curvature), gap)
 
         affine = system.direction(slopes, reach_slopes, 0.0, None)
-        length = min(1.0, *cone.max_steps(affine.cone))
-        ratio = cone.complementarity(affine.cone, length) / gap
+        affine_length = min(1.0, *system.cone.max_steps(affine.cone))
+        ratio = system.cone.complementarity(affine.cone, affine_length) / gap
         # μ stays above a share of the squared Newton decrement, and below a share of the loss. Both are tuned.
-        margins = length * (problem.targets * affine.scores - affine.reach)
+        margins = affine_length * (problem.targets * affine.scores - affine.reach)
         decrement = float(problem.weights @ (curvature * margins**2))
-        mu = min(max(centring(ratio) * gap, min(gap, 0.03 * decrement)), 0.3 * risk) / ATTACK_SHARE
+        floor = min(gap, 0.03 * decrement)
+        ceiling = 0.3 * risk
+        mu = min(max(centring(ratio) * gap, floor), ceiling) / ATTACK_SHARE
 
+        fraction = fraction_to_boundary(ratio)
         for correction, halvings in ((affine.cone, 2), (None, 60)):  # Only the plain direction is sure to descend.
             direction = system.direction(slopes, reach_slopes, mu, correction)
-            primal, dual = (min(1.0, fraction_to_boundary(ratio) * most) for most in cone.max_steps(direction.cone))
-            if primal := self._backtrack(direction, mu, risk, primal * 0.5 ** np.arange(halvings)):
+            max_primal, max_dual = system.cone.max_steps(direction.cone)
+            lengths = min(1.0, fraction * max_primal) * 0.5 ** np.arange(halvings)
+            primal_length = self._backtrack(direction, mu, risk, lengths)
+            if primal_length > 0:
                 break
+        dual_length = min(1.0, fraction * max_dual)
         predicted = slopes + curvature * direction.scores + cross * direction.reach
-        self.slopes = self.slopes + dual * (predicted - self.slopes)
-        system.advance(direction, primal, dual)
-        self.reach_slopes, self.gap_estimate = np.abs(self.slopes), cone.complementarity()
+        self.slopes = self.slopes + dual_length * (predicted - self.slopes)
+        self.reach_slopes = np.abs(self.slopes)
+        system.advance(direction, primal_length, dual_length)
+        self.gap_estimate = system.cone.complementarity()
 
     def _backtrack(self, direction: NewtonDirection, mu: float, risk: float, lengths: Array) -> float:
         """The first of the lengths at which the barrier function does not rise beyond rounding, or else 0."""
         system = self.system
         for length in lengths.tolist():
-            scores, reach = system.scores + length * direction.scores, system.reach + length * direction.reach
+            scores = system.scores + length * direction.scores
+            reach = system.reach + length * direction.reach
             barrier = mu * system.cone.barrier_change(direction.cone, length)
             change = barrier + system.penalty_change(direction, length, mu)
             if system.problem.risk(scores, reach) + change <= risk * (1 + 1e-14):
@@ -134,5 +156,14 @@ class MarginPoint(InteriorPoint):
         return 0.0
 
 
-POINTS: dict[type[SmoothLoss], Callable[[Problem, Array, float], InteriorPoint]]
-POINTS = {SquaredLoss: SquaredPoint, LogisticLoss: MarginPoint}
+POINTS: dict[type[SmoothLoss], Callable[[ConvexProblem, Array, float], InteriorPoint]] = {
+    SquaredLoss: SquaredPoint,
+    LogisticLoss: MarginPoint,
+}
+
+
+def _newton_system(problem: ConvexProblem, coefficients: Array, reach_slopes: Array, mu: float) -> NewtonSystem:
+    if isinstance(problem, ThreatProblem):
+        return ThreatSystem(problem, coefficients, reach_slopes, mu)
+    assert isinstance(problem, NormProblem)
+    return NormSystem(problem, coefficients, reach_slopes, mu)

@@ -8,7 +8,7 @@ likewise. So the row's scores have the centre c·w + (g⁺ − g⁻)/2 and the r
 z holds the coefficients, with w⁺ in the place of each split one; then w⁻; then m and g for each category and side.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -20,15 +20,35 @@ from saddlecast._tabular.threats.encoded import Group
 
 from .boxes import Boxes
 
-Patterns = tuple[Array, Matrix]
+
+@dataclass(frozen=True)
+class AttackSides:
+    """The rows whose score the attacker may want to raise, and those whose score it may want to lower."""
+
+    raising: Mask
+    lowering: Mask
 
 
-class _Gains(NamedTuple):
+@dataclass(frozen=True)
+class _Patterns:
+    """The distinct values that a category's features have in attacking rows, and a mark on each one's rows."""
+
+    values: Array
+    indicator: Matrix
+
+
+@dataclass(frozen=True)
+class _Gains:
     """One side of one category: z[start] is m, and each pattern's g follows. Both matrices carry the side's sign."""
 
     start: int
     choices: Matrix
     patterns: Matrix
+
+    @property
+    def variables(self) -> Indices:
+        """The places of g in z."""
+        return self.start + 1 + np.arange(self.patterns.shape[0])
 
 
 class Lifting:
@@ -39,8 +59,17 @@ class Lifting:
         places: For each of the table's attacked columns, its position in the design.
         table: The rows in the threat's own units.
         threat: The threat.
-        sides: Which rows would have their score raised, and which lowered.
+        sides: Which rows attack, and in which direction.
         radius: The factor on the threat's amounts.
+
+    Attributes:
+        size: The length of z.
+        split: The places in z of w⁺.
+        negative: Those of w⁻.
+        bounded: Those of every variable that is at least 0. These bounds are the first rows of `constraints`.
+        categorical: Which variables belong to a category.
+        coefficient_map: The matrix that takes z to the coefficients.
+        constraints: A.
     """
 
     def __init__(
@@ -49,72 +78,88 @@ class Lifting:
         places: Indices,
         table: Matrix,
         threat: EncodedThreat,
-        sides: tuple[Mask, Mask],
+        sides: AttackSides,
         radius: float,
     ) -> None:
-        attacking, width = sides[0] | sides[1], design.width
-        boxes, moving = Boxes(table, threat, attacking, radius), places[threat.moving]
+        attacking = sides.raising | sides.lowering
+        boxes = Boxes(table, threat, attacking, radius)
+        moving = places[threat.moving]
         patterns = [_patterns(table, group, attacking) for group in threat.groups]
-        marks = [np.ones((design.height, 1)), attacking[:, None] * 1.0, *(indicator for _, indicator in patterns)]
+        marks = [np.ones((design.height, 1)), attacking[:, None].astype(float), *(one.indicator for one in patterns)]
         centres, widths = boxes.tables(design.matrix, moving, marks)
-        self.centres, self.widths = DesignMatrix(centres, False), DesignMatrix(widths, False)
+        self.centres = DesignMatrix(centres, intercept=False)
+        self.widths = DesignMatrix(widths, intercept=False)
 
-        mobile = boxes.shared_widths > 0
+        mobile = boxes.shared_widths > 0  # Limits may leave a moving feature no room in any row.
         mobile[boxes.varying] |= self.widths.squares(np.ones(design.height))[: len(boxes.varying)] > 0
-        self.split, self.size = moving[mobile], width + int(mobile.sum())
-        self.negative = np.arange(width, self.size)
+        self.split = moving[mobile]
+        self.size = design.width + len(self.split)
+        self.negative = np.arange(design.width, self.size)
         self._gains: list[_Gains] = []
-        gains = self._add_gains(threat, places, patterns, sides, width)
+        gain_map = self._add_gains(threat, places, patterns, sides, design.width)
 
-        positive = sparse.eye_array(width, self.size, format="csr")
-        negative = _selection(self.split, width).T @ _selection(self.negative, self.size)
-        self.coefficient_map = coefficients = (positive - negative).tocsr()
-        magnitudes = sparse.diags_array(mobile * 1.0) @ abs(coefficients)[moving]
-        shift = sparse.csr_array(boxes.shared_shifts[None]) @ coefficients[moving]
-        reach = sparse.csr_array(boxes.shared_widths[None]) @ magnitudes
+        # The rows of the two maps follow the columns of `centres` and `widths`: the table's, and then the marks.
+        positive_part = sparse.eye_array(design.width, self.size, format="csr")
+        negative_part = _selection(self.split, design.width).T @ _selection(self.negative, self.size)
+        self.coefficient_map = (positive_part - negative_part).tocsr()
+        magnitudes = sparse.diags_array(mobile.astype(float)) @ abs(self.coefficient_map)[moving]
+        shared_shift = sparse.csr_array(boxes.shared_shifts[None]) @ self.coefficient_map[moving]
+        shared_reach = sparse.csr_array(boxes.shared_widths[None]) @ magnitudes
         zero = sparse.csr_array((1, self.size))
-        self.score_map = sparse.vstack([coefficients, *[zero] * (not design.intercept), shift, gains], format="csr")
-        self.reach_map = sparse.vstack([magnitudes[boxes.varying], zero, reach, abs(gains)], format="csr")
+        with_intercept = [self.coefficient_map] if design.intercept else [self.coefficient_map, zero]
+        self.score_map = sparse.vstack([*with_intercept, shared_shift, gain_map], format="csr")
+        self.reach_map = sparse.vstack([magnitudes[boxes.varying], zero, shared_reach, abs(gain_map)], format="csr")
 
-        self.categorical = np.arange(self.size) >= width + len(self.split)
+        self.categorical = np.arange(self.size) >= design.width + len(self.split)
         for group in threat.groups:
             self.categorical[places[group.features]] = True
-        self.bounded = np.concatenate([self.split, self.negative, gains.indices])
-        constraints = [_selection(self.bounded, self.size)]  # The simple bounds come first.
-        for start, choices, present in self._gains:
-            gain = _selection(start + 1 + np.arange(present.shape[0]), self.size)
-            constraints.append(_selection(np.full(choices.shape[0], start), self.size) - choices @ positive)
-            constraints.append(gain - _selection(np.full(present.shape[0], start), self.size) + present @ positive)
-        self.constraints = sparse.vstack(constraints, format="csr")
+        self.bounded = np.concatenate([self.split, self.negative, gain_map.indices])
+        self.constraints = self._constraints(positive_part)
 
     def _add_gains(
-        self, threat: EncodedThreat, places: Indices, patterns: list[Patterns], sides: tuple[Mask, Mask], width: int
+        self, threat: EncodedThreat, places: Indices, patterns: list[_Patterns], sides: AttackSides, width: int
     ) -> Matrix:
         """Give variables to each side of each category that some row uses, and map them to (g⁺ − g⁻)/2 by pattern."""
-        entries, count = [], 0
-        for group, (values, indicator) in zip(threat.groups, patterns, strict=True):
+        entries = []
+        first_pattern = 0
+        for group, found in zip(threat.groups, patterns, strict=True):
             embed = _selection(places[group.features], width)
-            for sign, rows in zip((1, -1), sides, strict=True):
-                if (used := np.flatnonzero(indicator.T @ rows.astype(float))).size:
-                    choices, present = (sign * sparse.csr_array(m) @ embed for m in (group.choices, values[used]))
-                    self._gains.append(_Gains(self.size, choices, present))
-                    entries += [(count + pattern, self.size + 1 + k, sign) for k, pattern in enumerate(used)]
-                    self.size += 1 + len(used)
-            count += len(values)
-        pattern, variable, signs = np.array(entries, dtype=int).reshape(-1, 3).T
-        return sparse.csr_array((signs / 2, (pattern, variable)), (count, self.size))
+            for sign, rows in ((1, sides.raising), (-1, sides.lowering)):
+                used = np.flatnonzero(found.indicator.T @ rows.astype(float))
+                if used.size == 0:
+                    continue
+                choices = sign * sparse.csr_array(group.choices) @ embed
+                present = sign * sparse.csr_array(found.values[used]) @ embed
+                self._gains.append(_Gains(self.size, choices, present))
+                entries += [(first_pattern + pattern, self.size + 1 + k, sign) for k, pattern in enumerate(used)]
+                self.size += 1 + len(used)
+            first_pattern += len(found.values)
+        pattern_rows, variables, signs = np.array(entries, dtype=int).reshape(-1, 3).T
+        return sparse.csr_array((signs / 2, (pattern_rows, variables)), (first_pattern, self.size))
 
-    def lift(self, coefficients: Array, slack: Array | None = None) -> Array:
+    def _constraints(self, positive_part: Matrix) -> Matrix:
+        """The simple bounds; and then m − l·w ≥ 0 and g − m + p·w ≥ 0, for each side of each category."""
+        blocks = [_selection(self.bounded, self.size)]
+        for gains in self._gains:
+            best_by_choice = _selection(np.full(gains.choices.shape[0], gains.start), self.size)
+            best_by_pattern = _selection(np.full(gains.patterns.shape[0], gains.start), self.size)
+            blocks.append(best_by_choice - gains.choices @ positive_part)
+            blocks.append(_selection(gains.variables, self.size) - best_by_pattern + gains.patterns @ positive_part)
+        return sparse.vstack(blocks, format="csr")
+
+    def lift(self, coefficients: Array, slack: Array | float = 0.0) -> Array:
         """The least z that stands for these coefficients; or one inside it by a `slack` for each bounded entry."""
-        z, raised = np.zeros((2, self.size))
-        raised[self.bounded] = 0.0 if slack is None else slack
-        raised[self.negative] = raised[self.split]
+        z = np.zeros(self.size)
         z[: len(coefficients)] = coefficients
-        z[self.split], z[self.negative] = np.maximum(z[self.split], 0), np.maximum(-z[self.split], 0)
-        for start, choices, patterns in self._gains:
-            gains = slice(start + 1, start + 1 + patterns.shape[0])
-            z[start] = (choices @ coefficients).max()
-            z[gains], raised[start] = np.maximum(z[start] - patterns @ coefficients, 0), raised[gains].min() / 2
+        z[self.split] = np.maximum(coefficients[self.split], 0)
+        z[self.negative] = np.maximum(-coefficients[self.split], 0)
+        raised = np.zeros(self.size)
+        raised[self.bounded] = slack
+        raised[self.negative] = raised[self.split]
+        for gains in self._gains:
+            z[gains.start] = (gains.choices @ coefficients).max()
+            z[gains.variables] = np.maximum(z[gains.start] - gains.patterns @ coefficients, 0)
+            raised[gains.start] = raised[gains.variables].min() / 2
         return z + raised
 
     def rows(self, z: Array) -> tuple[Array, Array]:
@@ -126,13 +171,13 @@ class Lifting:
         return self.centres.correlate(slopes) @ self.score_map + self.widths.correlate(reach_slopes) @ self.reach_map
 
 
-def _patterns(table: Matrix, group: Group, attacking: Mask) -> Patterns:
-    """The distinct values that a category's features have in attacking rows, and an indicator column for each."""
+def _patterns(table: Matrix, group: Group, attacking: Mask) -> _Patterns:
     rows = np.flatnonzero(attacking)
     cells = table[:, group.features][rows]
     hashes = cells @ np.random.default_rng(0).random(cells.shape[1])
     _, first, codes = np.unique(hashes, return_index=True, return_inverse=True)
-    return dense(cells[first]), sparse.csr_array((np.ones(len(rows)), (rows, codes)), (len(attacking), len(first)))
+    indicator = sparse.csr_array((np.ones(len(rows)), (rows, codes)), (len(attacking), len(first)))
+    return _Patterns(dense(cells[first]), indicator)
 
 
 def _selection(columns: Indices, width: int) -> Matrix:

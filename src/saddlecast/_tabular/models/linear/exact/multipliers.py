@@ -8,7 +8,7 @@ minimises by a semismooth Newton method, and then sets s₀ = s and lowers μ. O
 Hessian, so the whole table's Gram matrix is formed once, where the interior-point method forms it at every step.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
@@ -27,13 +27,16 @@ _FIRST_WIDTH = 0.03  # μ, as a share of E|r|.
 _NARROWING = 0.3
 
 
-def suits(problem: NormProblem) -> bool:
+def suits_multipliers(problem: NormProblem) -> bool:
     design = problem.design
     tall = design.height >= max(_ROWS_PER_COLUMN * design.width, _LEAST_ROWS)
     return problem.loss.quadratic and problem.norm.dual_order == 2 and tall and factorable(design)
 
 
-class _Point(NamedTuple):
+@dataclass(frozen=True)
+class _SmoothedPoint:
+    """Coefficients with r, s, R, the mean of h(r), and the objective with h in the place of |r|."""
+
     coefficients: Array
     residuals: Array
     signs: Array
@@ -53,61 +56,86 @@ def fit_by_multipliers(problem: NormProblem, stopping: StoppingRule) -> PrimalDu
 
 class _AugmentedLagrangian:
     def __init__(self, problem: NormProblem) -> None:
-        self._problem, design, weights, targets = problem, problem.design, problem.weights, problem.targets
-        upper = np.triu(design.gram(weights))
+        design = problem.design
+        upper = np.triu(design.gram(problem.weights))
+        self._problem = problem
         self._gram = upper + np.triu(upper, 1).T + np.diag(problem.ridges)
+        self._target_products = design.correlate(problem.weights * problem.targets)
         # The start minimises ½E r² + ½R², which is a ridge fit.
-        self._products = design.correlate(weights * targets)
-        shrinkage = problem.radius**2 * problem.attacked
-        coefficients = cho_solve(cho_factor(self._gram + np.diag(shrinkage)), self._products)
-        residuals = design.scores(coefficients) - targets
-        self._centres, self._width = np.zeros(design.height), _FIRST_WIDTH * float(weights @ np.abs(residuals))
+        shrinkage = np.where(problem.attacked, problem.radius**2, 0.0)
+        coefficients = cho_solve(cho_factor(self._gram + np.diag(shrinkage)), self._target_products)
+        residuals = design.scores(coefficients) - problem.targets
+        self._centres = np.zeros(design.height)  # s₀
+        self._width = _FIRST_WIDTH * float(problem.weights @ np.abs(residuals))  # μ
         self._point = self._evaluate(coefficients, residuals)
-        self._signs, self._cross = self._point.signs, design.correlate(weights * self._point.signs)
+        self._signs = self._point.signs
+        self._sign_products = design.correlate(problem.weights * self._signs)
 
     def solve(self, stopping: StoppingRule) -> PrimalDualPair | None:
-        problem, goal = self._problem, stopping.target_gap
+        problem = self._problem
+        goal = stopping.target_gap
         for iteration in range(1, min(stopping.max_iter, _MOST_STEPS) + 1):
             decrement = self._newton_step()
-            coefficients, residuals, signs, reach, _, value = self._point
-            slack = reach * float(problem.weights @ (np.abs(residuals) - signs * residuals))
-            if slack > goal * value and decrement <= slack / 10:
-                self._centres, self._width = signs, _NARROWING * self._width
-                self._point = self._evaluate(coefficients, residuals)
-            elif decrement <= goal * value / 100:
-                slopes, bound = problem.certificate(residuals + reach * signs, coefficients)
-                found = PrimalDualPair(coefficients, problem.objective(coefficients), slopes, bound, iteration)
+            point = self._point
+            slack = point.reach * float(problem.weights @ (np.abs(point.residuals) - point.signs * point.residuals))
+            if slack > goal * point.value and decrement <= slack / 10:  # This round is solved, so begin the next.
+                self._centres = point.signs
+                self._width *= _NARROWING
+                self._point = self._evaluate(point.coefficients, point.residuals)
+            elif decrement <= goal * point.value / 100:
+                dual = problem.certificate(point.residuals + point.reach * point.signs, point.coefficients)
+                objective = problem.objective(point.coefficients)
+                found = PrimalDualPair(point.coefficients, objective, dual.slopes, dual.bound, iteration)
                 if problem.gap(found) <= 3 * goal:
                     return found
         return None
 
-    def _evaluate(self, coefficients: Array, residuals: Array) -> _Point:
-        problem, weights = self._problem, self._problem.weights
-        signs, reach = np.clip(self._centres + residuals / self._width, -1, 1), problem.reach(coefficients)
-        size = float(weights @ (signs * residuals - self._width / 2 * (signs - self._centres) ** 2))
-        value = float(weights @ residuals**2) / 2 + reach * (size + reach / 2) + problem.penalty(coefficients)
-        return _Point(coefficients, residuals, signs, reach, size, value)
+    def _evaluate(self, coefficients: Array, residuals: Array) -> _SmoothedPoint:
+        problem = self._problem
+        signs = np.clip(self._centres + residuals / self._width, -1, 1)
+        reach = problem.reach(coefficients)
+        mean_size = float(problem.weights @ (signs * residuals - self._width / 2 * (signs - self._centres) ** 2))
+        mean_square = float(problem.weights @ residuals**2)
+        value = mean_square / 2 + reach * (mean_size + reach / 2) + problem.penalty(coefficients)
+        return _SmoothedPoint(coefficients, residuals, signs, reach, mean_size, value)
 
     def _newton_step(self) -> float:
         """Take one step, with Armijo backtracking, and return its squared Newton decrement."""
-        problem, design, weights = self._problem, self._problem.design, self._problem.weights
-        coefficients, residuals, signs, reach, size, value = self._point
-        unit = problem.norm.subgradient(coefficients * problem.attacked)
-        changed = np.flatnonzero(signs != self._signs)  # Zᵀ(p∘s) is updated from the few rows whose s has changed.
-        self._cross += design.rows(changed).correlate((weights * (signs - self._signs))[changed])
-        self._signs, along, cross = signs, problem.radius * unit, self._cross
-        gradient = self._gram @ coefficients - self._products + reach * cross + (size + reach) * along
-
-        near = np.flatnonzero(np.abs(signs) < 1)
-        hessian = self._gram + np.outer(along, cross + along) + np.outer(cross, along)
-        hessian += (size + reach) * problem.radius**2 / reach * (np.diag(problem.attacked) - np.outer(unit, unit))
-        if near.size:
-            hessian += design.rows(near).gram(reach / self._width * weights[near])
+        point = self._point
+        gradient, hessian = self._derivatives(point)
         step = -cho_solve(cho_factor(hessian, check_finite=False), gradient, check_finite=False)
-
-        moves, decrement = design.scores(step), -float(gradient @ step)
+        residual_step = self._problem.design.scores(step)
+        decrement = -float(gradient @ step)
         for length in 0.5 ** np.arange(30):
-            self._point = self._evaluate(coefficients + length * step, residuals + length * moves)
-            if self._point.value <= value * (1 + 1e-14) - length * decrement / 10:
+            self._point = self._evaluate(point.coefficients + length * step, point.residuals + length * residual_step)
+            if self._point.value <= point.value * (1 + 1e-14) - length * decrement / 10:
                 break
         return decrement
+
+    def _derivatives(self, point: _SmoothedPoint) -> tuple[Array, Array]:
+        """The gradient, and the upper triangle of the Hessian."""
+        problem = self._problem
+        sign_products = self._updated_sign_products(point.signs)
+        unit = problem.norm.subgradient(np.where(problem.attacked, point.coefficients, 0.0))
+        reach_gradient = problem.radius * unit
+        reach_slope = point.mean_size + point.reach
+        gradient = self._gram @ point.coefficients - self._target_products
+        gradient += point.reach * sign_products
+        gradient += reach_slope * reach_gradient
+
+        hessian = self._gram + np.outer(reach_gradient, sign_products + reach_gradient)
+        hessian += np.outer(sign_products, reach_gradient)
+        across_unit = np.diag(problem.attacked.astype(float)) - np.outer(unit, unit)
+        hessian += reach_slope * problem.radius**2 / point.reach * across_unit
+        near_kink = np.flatnonzero(np.abs(point.signs) < 1)
+        if near_kink.size:
+            hessian += problem.design.rows(near_kink).gram(point.reach / self._width * problem.weights[near_kink])
+        return gradient, hessian
+
+    def _updated_sign_products(self, signs: Array) -> Array:
+        """Zᵀ(p∘s), from the few rows whose s has changed."""
+        changed = np.flatnonzero(signs != self._signs)
+        changes = self._problem.weights[changed] * (signs[changed] - self._signs[changed])
+        self._sign_products += self._problem.design.rows(changed).correlate(changes)
+        self._signs = signs
+        return self._sign_products

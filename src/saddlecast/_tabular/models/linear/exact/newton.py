@@ -9,25 +9,31 @@ derivatives are, to first order,
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from saddlecast._core.checks import Array
 
 from .cones import ConeStep, ConicPair
-from .problem import Certificate, Problem, Reach
+from .problem import ConvexProblem, DualBound, Reach
 
 ATTACK_SHARE = 0.3  # The attack's share of the complementarity, where all the rows together have 1. Tuned.
 
 
-class RowCurvature(NamedTuple):
+@dataclass(slots=True)
+class RowCurvature:
+    """The second derivatives of each row's loss."""
+
     score: Array
     cross: Array
     reach: Array
 
 
-class NewtonDirection(NamedTuple):
+@dataclass(slots=True)
+class NewtonDirection:
+    """A step of the variables, and the steps that go with it."""
+
     variables: Array
     scores: Array
     reach: Reach
@@ -37,7 +43,7 @@ class NewtonDirection(NamedTuple):
 class NewtonSystem(ABC):
     """The variables and the attack's cone, near the central path. The caller supplies the rows' derivatives."""
 
-    problem: Problem
+    problem: ConvexProblem
     coefficients: Array
     scores: Array
     reach: Reach
@@ -56,7 +62,7 @@ class NewtonSystem(ABC):
         """What a step adds to the quadratic terms of the barrier function."""
 
     @abstractmethod
-    def advance(self, direction: NewtonDirection, primal: float, dual: float) -> None:
+    def advance(self, direction: NewtonDirection, primal_length: float, dual_length: float) -> None:
         """Take a step, of these lengths."""
 
     @abstractmethod
@@ -64,7 +70,7 @@ class NewtonSystem(ABC):
         """The end of the last affine step, with the coefficients that are on their way to zero set to it."""
 
     @abstractmethod
-    def certificates(self, slopes: Array, reach_slopes: Array, coefficients: Array) -> Iterator[Certificate]:
+    def certificates(self, slopes: Array, reach_slopes: Array, coefficients: Array) -> Iterator[DualBound]:
         """Lower bounds from the rows' dual point, the cheapest first."""
 
     def objective(self) -> float:

@@ -10,11 +10,11 @@ from saddlecast._norms import Norm
 from saddlecast._solvers.design.matrix import DesignMatrix, Mask
 
 from .equations import EPSILON, NormalEquations
-from .problem import Certificate, Problem
+from .problem import ConvexProblem, DualBound, without_negligible
 
 
 @dataclass(frozen=True)
-class NormProblem(Problem):
+class NormProblem(ConvexProblem):
     """Row i has the score (Zx)ᵢ and the reach radius·‖x[attacked]‖*.
 
     The columns that are not attacked are called free. A dual point u has one entry a row, which at the optimum is that
@@ -40,22 +40,25 @@ class NormProblem(Problem):
         """The problem in which the coefficients outside `keep` are held at zero."""
         return self if keep.all() else replace(self, design=self.design.select(keep), attacked=self.attacked[keep])
 
-    def certificate(self, slopes: Array, coefficients: Array) -> Certificate:
+    def certificate(self, slopes: Array, coefficients: Array) -> DualBound:
         """The slopes, projected in the conjugate's Hessian metric until the free coefficients are stationary."""
-        weights, free, ridges = self.weights, self._free_design, self.ridges[~self.attacked]
-        slopes, pull = self.loss.project_dual(slopes, self.targets), ridges * coefficients[~self.attacked]
+        free = ~self.attacked
+        design = self._free_design
+        ridges = self.ridges[free]
+        ridge_gradient = ridges * coefficients[free]
+        slopes = self.loss.project_dual(slopes, self.targets)
         for attempt in range(1, 11):
-            products = free.correlate(weights * slopes) + pull
-            if (np.abs(products) <= 2 * attempt * self._rounding(slopes)[~self.attacked]).all():
+            gradient = design.correlate(self.weights * slopes) + ridge_gradient
+            if (np.abs(gradient) <= 2 * attempt * self._rounding(slopes)[free]).all():
                 break
-            if attempt == 4:  # Rows that the free columns can separate have slopes of exactly zero at the optimum.
-                slopes = slopes * (slopes**2 > 1e-13 * (weights @ slopes**2))
+            if attempt == 4:
+                slopes = without_negligible(slopes, self.weights)
                 continue
             curvature = self.loss.curvature(slopes)
-            step = NormalEquations(free, weights * curvature, ridges).solve(products)
-            slopes = self.loss.project_dual(slopes - curvature * free.scores(step), self.targets)
-            pull = pull - ridges * step
-        return Certificate(slopes, self.bound(slopes, coefficients))
+            step = NormalEquations(design, self.weights * curvature, ridges).solve(gradient)
+            slopes = self.loss.project_dual(slopes - curvature * design.scores(step), self.targets)
+            ridge_gradient = ridge_gradient - ridges * step
+        return DualBound(slopes, self.bound(slopes, coefficients))
 
     def bound(self, slopes: Array, coefficients: Array) -> float:
         """A lower bound on the optimum, by weak duality. Infeasible slopes give 0, never a false bound.
@@ -64,10 +67,12 @@ class NormProblem(Problem):
         error. That much is allowed, and the bound is lowered by its product with these coefficients.
         """
         slopes = self.loss.project_dual(slopes, self.targets)
-        (products, rounding), penalty = self.products(slopes), 0.0
+        products, rounding = self.products(slopes)
+        penalty = 0.0
         if self.ridge:
             excess = self._excess(products, slopes, coefficients)
-            products, penalty = products - excess, float(excess @ excess) / (2 * self.ridge)
+            products = products - excess
+            penalty = float(excess @ excess) / (2 * self.ridge)
         if products[~self.attacked].any() or not np.isfinite(products).all():
             return 0.0
         dual_norm = float(self.norm(products)) / self.radius if products.any() else 0.0
@@ -78,9 +83,11 @@ class NormProblem(Problem):
         """The part of the products that is left to the ridge: all that lies outside the attack's ball."""
         capacity = self.radius * float(self.weights @ np.abs(slopes))
         if self.loss.quadratic:  # Its reach slopes may exceed |u|, and the optimum shows by how much.
-            capacity = max(capacity, float(self.norm(self.gradient(slopes, coefficients) * self.attacked)))
-        inside = self.norm.project(products * self.attacked, capacity * (1 - 1e-14))  # Inside, despite rounding.
-        return (products - inside) * (self.ridges > 0)
+            gradient = np.where(self.attacked, self.gradient(slopes, coefficients), 0.0)
+            capacity = max(capacity, float(self.norm(gradient)))
+        capacity *= 1 - 1e-14  # So that the projection is inside, despite rounding.
+        inside = self.norm.project(np.where(self.attacked, products, 0.0), capacity)
+        return np.where(self.ridges > 0, products - inside, 0.0)
 
     def products(self, slopes: Array) -> tuple[Array, Array]:
         """The size of each column's product with the slopes: what is beyond its rounding error, and what is within."""

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -33,7 +32,8 @@ class StoppingRule:
         return max(self.tol / 100, 1e-14)
 
 
-class Certificate(NamedTuple):
+@dataclass(frozen=True)
+class DualBound:
     """The rows' part of a dual point, and the lower bound on the optimum that it proves."""
 
     slopes: Array
@@ -54,7 +54,7 @@ class PrimalDualPair:
 
 
 @dataclass(frozen=True)
-class Problem(ABC):
+class ConvexProblem(ABC):
     """Minimise Σ pᵢ f(scoreᵢ, yᵢ, reachᵢ) + ½·ridge·‖w‖² over the coefficients x = (w, b). The weights p sum to 1."""
 
     design: DesignMatrix
@@ -84,7 +84,8 @@ class Problem(ABC):
         return float((self.ridges * coefficients) @ coefficients) / 2
 
     def objective(self, coefficients: Array) -> float:
-        return self.risk(*self.worst_case(coefficients)) + self.penalty(coefficients)
+        scores, reach = self.worst_case(coefficients)
+        return self.risk(scores, reach) + self.penalty(coefficients)
 
     def slopes(self, scores: Array, reach: Reach = 0.0) -> Array:
         return self.loss.slope(scores, self.targets, reach)
@@ -98,7 +99,8 @@ class Problem(ABC):
         if self.ridge or not self.loss.of_margin:
             return 0.0
         scores, reach = self.worst_case(coefficients)
-        return float((self.targets * scores - reach).min() - 4 * EPSILON * (self.column_sizes @ np.abs(coefficients)))
+        rounding = 4 * EPSILON * (self.column_sizes @ np.abs(coefficients))
+        return float((self.targets * scores - reach).min() - rounding)
 
     def gap(self, solution: PrimalDualPair) -> float:
         """The relative duality gap, less what rounding alone accounts for."""
@@ -109,21 +111,34 @@ class Problem(ABC):
         """How much of a squared loss may be no more than the rounding of its residuals. It matters in exact fits."""
         if not self.loss.quadratic:
             return 0.0
-        weights, targets = self.weights, self.targets
-        negligible = objective <= COLLINEAR**2 * (weights @ (targets - weights @ targets) ** 2)
-        if negligible and not np.any(self.worst_case(coefficients)[1]):
-            return objective  # The target is itself a combination of the free columns.
-        size = np.sqrt(weights @ targets**2)
+        target_variance = self.weights @ (self.targets - self.weights @ self.targets) ** 2
+        if objective <= COLLINEAR**2 * target_variance:
+            _, reach = self.worst_case(coefficients)
+            if not np.any(reach):
+                return objective  # The target is itself a combination of the free columns.
+        target_size = np.sqrt(self.weights @ self.targets**2)
         # The limit (tuned) keeps huge coefficients that cancel each other from hiding a poor fit.
-        terms = min(np.linalg.norm(self.column_sizes * coefficients), 1e5 * size)
-        return float(2 * EPSILON * (size + terms) * np.sqrt(2 * objective))
+        term_size = min(np.linalg.norm(self.column_sizes * coefficients), 1e5 * target_size)
+        return float(2 * EPSILON * (target_size + term_size) * np.sqrt(2 * objective))
 
-    def improve(
-        self, best: PrimalDualPair, *, coefficients: Array | None = None, certificate: Certificate | None = None
-    ) -> PrimalDualPair:
-        """The solution with these coefficients, or this certificate, in place of its own where they are better."""
-        if coefficients is not None and (objective := self.objective(coefficients)) <= best.objective:
-            best = replace(best, coefficients=coefficients, objective=objective)
-        if certificate is not None and certificate.bound >= best.bound:
-            best = replace(best, slopes=certificate.slopes, bound=certificate.bound)
-        return best
+    def uncertified(self, coefficients: Array, *, iterations: int) -> PrimalDualPair:
+        """These coefficients, with the dual point 0 and its bound of 0."""
+        return PrimalDualPair(coefficients, self.objective(coefficients), np.zeros(self.design.height), 0.0, iterations)
+
+    def better_primal(self, solution: PrimalDualPair, coefficients: Array) -> PrimalDualPair:
+        """The solution with these coefficients in the place of its own, unless they are worse."""
+        objective = self.objective(coefficients)
+        if objective <= solution.objective:
+            return replace(solution, coefficients=coefficients, objective=objective)
+        return solution
+
+    def better_dual(self, solution: PrimalDualPair, dual: DualBound) -> PrimalDualPair:
+        """The same for a dual point."""
+        if dual.bound >= solution.bound:
+            return replace(solution, slopes=dual.slopes, bound=dual.bound)
+        return solution
+
+
+def without_negligible(slopes: Array, weights: Array) -> Array:
+    """The slopes with the tiniest set to zero. A row that can be separated has a slope of exactly 0 at the optimum."""
+    return np.where(slopes**2 > 1e-13 * (weights @ slopes**2), slopes, 0.0)

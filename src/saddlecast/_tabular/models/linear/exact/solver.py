@@ -9,7 +9,7 @@ from saddlecast._core.checks import Array
 from saddlecast._solvers.design.matrix import FACTOR_WIDTH
 
 from .descent import fit_attacked, fit_unattacked
-from .multipliers import fit_by_multipliers, suits
+from .multipliers import fit_by_multipliers, suits_multipliers
 from .norm_problem import NormProblem
 from .problem import PrimalDualPair, StoppingRule
 from .reductions import ColumnSelection, RowSpaceRotation, rotate
@@ -25,20 +25,16 @@ class ExactSolver:
     """
 
     def __init__(self, problem: NormProblem, stopping: StoppingRule, offsets: Array) -> None:
-        self.problem, self._stopping_rule, self.offsets = problem, stopping, offsets
+        self.problem = problem
+        self.offsets = offsets
+        self._stopping = stopping
         self._previous: PrimalDualPair | None = None
 
     def solve(self, radius: float) -> PrimalDualPair:
-        if radius == 0:
-            free = np.zeros_like(self.problem.attacked)
-            return ExactSolver(replace(self.problem, attacked=free), self._stopping_rule, self.offsets).solve(1.0)
-        reduced, found = replace(self._reduced, radius=radius), self._null_model
-        if not found.separable and reduced.attacked.any():
-            found = replace(found, bound=reduced.bound(found.slopes, found.coefficients))
-            certified = reduced.gap(found) <= self._stopping_rule.tol
-            if not (certified and radius >= self.threshold):
-                self._previous = self._solve_with_restarts(reduced)
-                found = reduced.improve(self._previous, coefficients=found.coefficients)  # If rounding spoilt it.
+        if radius == 0:  # Every column is then free, which needs a presolve of its own.
+            unattacked = replace(self.problem, attacked=np.zeros_like(self.problem.attacked))
+            return ExactSolver(unattacked, self._stopping, self.offsets).solve(1.0)
+        found = self._solve_reduced(replace(self._reduced, radius=radius))
         coefficients = found.coefficients
         if self._rotation is not None:  # The certificate is checked afresh against the columns themselves.
             coefficients = self._rotation.postsolve(coefficients)
@@ -51,10 +47,14 @@ class ExactSolver:
     @cached_property
     def threshold(self) -> float:
         """The least radius at which every attacked coefficient is zero: ‖Xᵀu‖/‖u‖₁ for the slopes u at that fit."""
-        problem, null_model = self._reduced, self._null_model
-        if not problem.attacked.any() or null_model.separable or problem.gap(replace(null_model, bound=0.0)) == 0:
+        problem = self._reduced
+        null_model = self._null_model
+        if not problem.attacked.any() or null_model.separable:
             return 0.0
-        dual_norm = float(problem.norm(problem.products(null_model.slopes)[0][problem.attacked]))
+        if problem.gap(replace(null_model, bound=0.0)) == 0:  # The free columns alone fit perfectly.
+            return 0.0
+        products, _ = problem.products(null_model.slopes)
+        dual_norm = float(problem.norm(products[problem.attacked]))
         return dual_norm / float(problem.weights @ np.abs(null_model.slopes)) if dual_norm else 0.0
 
     @cached_property
@@ -63,12 +63,15 @@ class ExactSolver:
         problem = self.problem
         free = ~problem.attacked & (np.arange(problem.design.width) < problem.design.columns)
         # A selection keeps equal rows equal to the last digit, so it is preferred where it is affordable.
-        wanted = free.sum() > FACTOR_WIDTH or not problem.attacked.any()
-        rotation = rotate(problem, free, self.offsets) if wanted else None
-        return [rotation, ColumnSelection(rotation.problem)] if rotation else [ColumnSelection(problem, self.offsets)]
+        if free.sum() > FACTOR_WIDTH or not problem.attacked.any():
+            rotation = rotate(problem, free, self.offsets)
+            if rotation is not None:
+                return [rotation, ColumnSelection(rotation.problem)]
+        return [ColumnSelection(problem, self.offsets)]
 
     @cached_property
     def _rotation(self) -> RowSpaceRotation | None:
+        """Of the attacked columns."""
         problem = self._presolve[-1].problem
         return rotate(problem, problem.attacked) if problem.norm.rotation_invariant else None
 
@@ -80,31 +83,46 @@ class ExactSolver:
     def _null_model(self) -> PrimalDualPair:
         """The best fit by the free columns alone."""
         problem = self._reduced
-        found = fit_unattacked(problem.select(~problem.attacked), self._stopping_rule)
+        found = fit_unattacked(problem.select(~problem.attacked), self._stopping)
         coefficients = np.zeros(problem.design.width)
         coefficients[~problem.attacked] = found.coefficients
         return replace(found, coefficients=coefficients, iterations=max(found.iterations, 1))
 
+    def _solve_reduced(self, problem: NormProblem) -> PrimalDualPair:
+        null_model = self._null_model
+        if null_model.separable or not problem.attacked.any():
+            return null_model
+        null_model = replace(null_model, bound=problem.bound(null_model.slopes, null_model.coefficients))
+        if problem.gap(null_model) <= self._stopping.tol and problem.radius >= self.threshold:
+            return null_model
+        self._previous = self._solve_with_restarts(problem)
+        return problem.better_primal(self._previous, null_model.coefficients)  # In case rounding spoilt the solution.
+
     def _solve_with_restarts(self, problem: NormProblem) -> PrimalDualPair:
-        if suits(problem) and (quick := fit_by_multipliers(problem, self._stopping_rule)):
-            return quick
+        """Try the quickest way first, and the next whenever one falls short."""
+        tol = self._stopping.tol
+        if suits_multipliers(problem):
+            found = fit_by_multipliers(problem, self._stopping)
+            if found is not None:
+                return found
         previous = self._previous
         if previous is not None and not previous.separable:
             value = problem.objective(previous.coefficients)
-            distance = max(abs(value - previous.objective), self._stopping_rule.tol * value)
+            distance = max(abs(value - previous.objective), tol * value)
             found = self._solve_from(problem, previous, distance)
-            if found.separable or problem.gap(found) <= self._stopping_rule.tol:
+            if found.separable or problem.gap(found) <= tol:
                 return found
-        found = self._solve_from(problem, self._null_model, self._null_model.objective)
-        larger = 1e-5 * self.threshold  # Tuned.
-        if problem.gap(found) > self._stopping_rule.tol and problem.radius < larger and problem.loss.quadratic:
+        null_model = self._null_model
+        found = self._solve_from(problem, null_model, null_model.objective)
+        larger_radius = 1e-5 * self.threshold  # Tuned.
+        if problem.gap(found) > tol and problem.radius < larger_radius and problem.loss.quadratic:
             # A fit that interpolates is the same at all small radii, and a larger one keeps more digits of its dual.
-            other = self._solve_from(replace(problem, radius=larger), self._null_model, self._null_model.objective)
-            found = problem.improve(found, coefficients=other.coefficients)
-            found = problem.improve(found, certificate=problem.certificate(other.slopes, found.coefficients))
+            other = self._solve_from(replace(problem, radius=larger_radius), null_model, null_model.objective)
+            found = problem.better_primal(found, other.coefficients)
+            found = problem.better_dual(found, problem.certificate(other.slopes, found.coefficients))
         return found
 
     def _solve_from(self, problem: NormProblem, start: PrimalDualPair, distance: float) -> PrimalDualPair:
         if problem.norm.sparsifying and problem.attacked.sum() > _WORKING_SET_FROM:
-            return fit_working_set(problem, start, distance, self._stopping_rule)
-        return fit_attacked(problem, start.coefficients, distance, self._stopping_rule)
+            return fit_working_set(problem, start, distance, self._stopping)
+        return fit_attacked(problem, start.coefficients, distance, self._stopping)

@@ -9,11 +9,11 @@ from saddlecast._core.checks import Array
 
 from .equations import EPSILON
 from .lifting import Lifting
-from .problem import Problem
+from .problem import ConvexProblem
 
 
 @dataclass(frozen=True, kw_only=True)
-class ThreatProblem(Problem):
+class ThreatProblem(ConvexProblem):
     """Minimise Σ pᵢ f(scoreᵢ, yᵢ, reachᵢ) + ½·ridge·‖w‖² over the variables z of a lifting, subject to A z ≥ 0.
 
     A dual point has a slope uᵢ and a reach slope aᵢ ≥ |uᵢ| for each row, and multipliers λ ≥ 0. With the residual
@@ -48,7 +48,9 @@ class ThreatProblem(Problem):
 
         The bound is lowered by the product of what rounding excuses with `z`, a point near the optimum.
         """
-        bounded, ridges, excess = self.lifting.bounded, self.variable_ridges, np.abs(residual)
+        bounded = self.lifting.bounded
+        ridges = self.variable_ridges
+        excess = np.abs(residual)
         excess[bounded] = np.maximum(-residual[bounded] - multipliers[: len(bounded)], 0)  # For the best λ of a bound.
         error = (16 + np.sqrt(len(slopes))) * EPSILON * np.sqrt(self.weights @ reach_slopes**2) * self.variable_sizes
         rounding = np.minimum(excess, error)

@@ -8,7 +8,7 @@ from saddlecast._solvers.design.matrix import Mask, Matrix
 from saddlecast._tabular.threats import EncodedThreat
 
 from .descent import fit_attacked, fit_unattacked
-from .lifting import Lifting
+from .lifting import AttackSides, Lifting
 from .problem import PrimalDualPair, StoppingRule
 from .reductions import ColumnSelection
 from .solver import ExactSolver
@@ -23,20 +23,28 @@ def solve_under_threat(
     `table` holds the rows in the threat's units, of which the solver's design may be a shifted copy.
     """
     selection = ColumnSelection(solver.problem, solver.offsets, keep_attacked=True)
-    plain, targets = selection.problem, solver.problem.targets
-    sides = (attacking & (targets < 0), attacking & (targets > 0)) if plain.loss.of_margin else (attacking, attacking)
-    lifting = Lifting(plain.design, np.cumsum(selection.keep) - 1, table, threat, sides, radius)
-    if radius == 0 or lifting.bounded.size == 0:
+    plain = selection.problem
+    if plain.loss.of_margin:
+        sides = AttackSides(raising=attacking & (plain.targets < 0), lowering=attacking & (plain.targets > 0))
+    else:
+        sides = AttackSides(raising=attacking, lowering=attacking)
+    places = np.cumsum(selection.keep) - 1
+    lifting = Lifting(plain.design, places, table, threat, sides, radius)
+    if radius == 0 or lifting.bounded.size == 0:  # No cell can change.
         found = solver.solve(0.0)
         return found, solver.problem.gap(found)
-    problem = ThreatProblem(plain.design, plain.loss, targets, plain.weights, plain.ridge, lifting=lifting)
+
+    problem = ThreatProblem(plain.design, plain.loss, plain.targets, plain.weights, plain.ridge, lifting=lifting)
     start = np.zeros(plain.design.width)
     if plain.loss.quadratic:  # No interior point certifies an objective of zero, so look for one first.
         start[~plain.attacked] = fit_unattacked(plain.select(~plain.attacked), stopping).coefficients
-    found = PrimalDualPair(start, problem.objective(start), 0 * targets, 0.0, 1)
+    found = problem.uncertified(start, iterations=1)
     if problem.gap(found) > 0:
         found = fit_attacked(problem, start, found.objective, stopping)
-    coefficients, (scores, reach) = selection.postsolve(found.coefficients), problem.worst_case(found.coefficients)
-    scores += solver.problem.design.scores(coefficients) - plain.design.scores(found.coefficients)  # Its rounding.
+
+    # The objective is that of the coefficients as they are returned, with whatever the postsolve has rounded.
+    coefficients = selection.postsolve(found.coefficients)
+    scores, reach = problem.worst_case(found.coefficients)
+    scores += solver.problem.design.scores(coefficients) - plain.design.scores(found.coefficients)
     found = replace(found, objective=problem.risk(scores, reach) + problem.penalty(found.coefficients))
     return replace(found, coefficients=coefficients), problem.gap(found)

@@ -18,10 +18,13 @@ def fit_working_set(
 
     The columns in use always stay, so the objective never rises; and the set always grows, so the search ends.
     """
-    best, size, iterations = start, 0, 0
+    first_size = _FIRST_COLUMNS + int((~problem.attacked).sum())
+    best = start
+    size = 0
+    iterations = 0
     for _ in range(stopping.max_iter):
         needed = ~problem.attacked | (best.coefficients != 0)
-        size = max(_FIRST_COLUMNS + int((~problem.attacked).sum()), 2 * int(needed.sum()), size + size // 5)
+        size = max(first_size, 2 * int(needed.sum()), size + size // 5)
         correlations = np.where(needed, np.inf, np.abs(problem.design.correlate(problem.weights * best.slopes)))
         keep = np.zeros_like(needed)
         keep[np.argsort(-correlations, kind="stable")[:size]] = True
@@ -32,9 +35,9 @@ def fit_working_set(
         iterations += restricted.iterations
         bound = problem.bound(restricted.slopes, coefficients)
         best = replace(restricted, coefficients=coefficients, bound=bound, iterations=iterations)
-        # If the columns left out cost the bound nothing, more of them cannot help.
         if best.separable or keep.all() or restricted.iterations == stopping.max_iter:
             break
+        # If the columns left out cost the bound nothing, more of them cannot help.
         if restricted.bound - bound <= stopping.target_gap * best.objective:
             break
         distance = min(best.objective - bound, best.objective / 2)
