@@ -55,7 +55,7 @@ def test_intervals_labels_and_sentences():
         ({"w": 1, 0: 2}, {}, "two rules"),
         ({"home": ["aa"]}, {}, "not a label of 'home'. Did you mean 'a'"),
         ({"home": []}, {}, "one or more labels"),
-        ({"w": 1}, {"attackers": ["Bad"]}, "not a class. Did you mean 'bad'"),
+        ({"w": 1}, {"attackers": ["badd"]}, "not a class. Did you mean 'bad'"),
         ({"w": -1}, {}, "cannot be negative"),
         ({"w": {"down": "-5%"}}, {}, "cannot be negative"),
         ({"w": {"up": "5"}}, {}, "a number, or a percentage"),
@@ -103,7 +103,7 @@ def test_threat_that_does_not_suit_the_task_or_the_table():
         ('attacker = ["bad"]\n[columns]\nage = 2', "Did you mean 'attackers'"),
         ('[columns]\nage = 2\nattackers = ["bad"]', r"above \[columns\]"),
         ("[columns]\nloan.amount = 2", '"loan.amount"'),
-        ("version = 2\n[columns]\nage = 2", "Upgrade"),
+        ("version = 3\n[columns]\nage = 2", "Upgrade"),
     ],
 )
 def test_bad_file_is_named(text, message, tmp_path):

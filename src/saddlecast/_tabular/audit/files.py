@@ -159,4 +159,4 @@ def _on_inputs(source: Source, threat: Threat, names: dict[str, str]) -> Threat:
         if not rules:
             raise ValueError(f"The model takes none of the columns that the threat names: {listing(unused)}.")
         source.note(f"The threat's rules for {listing(unused)} have no effect: the model does not take those columns.")
-    return Threat(rules, threat.attackers)
+    return threat.with_columns(rules)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from saddlecast._core.phrases import suggestion
 
-from .rules import Label, Move
+from .rules import Label, Move, alternatives
 from .threat import Threat, require_threat
 
 
@@ -74,6 +74,8 @@ def positions(threat: Threat, columns: Sequence[Hashable] | int) -> dict[int, st
             position = named[str(column)]
             if len(named) < count and names.count(str(column)) > 1:
                 raise ValueError(f"The threat names {column!r}, but the table has several columns of that name.")
+        elif len(alike := [j for j, name in enumerate(names) if _folded(name) == _folded(column)]) == 1:
+            position = alike[0]
         elif str(column).removeprefix("-").isdecimal() and -count <= int(column) < count:
             position = int(column) % count
         elif isinstance(column, int):
@@ -102,8 +104,19 @@ def attacking_rows(attackers: Sequence[Label] | None, y: ArrayLike, classes: Arr
 
 
 def _find(label: Label, known: Sequence[Any], what: str) -> Any:
-    """The known label that equals this one, or else is written the same: a file's 1 may be a table's '1'."""
+    """The known label that equals this one, or else is written the same: a file's 1 may be a table's '1'.
+
+    Letter case counts only where it tells two known labels apart.
+    """
     matches = [other for other in known if other == label] or [other for other in known if str(other) == str(label)]
+    if not matches:
+        matches = [other for other in known if _folded(other) == _folded(label)]
+        if len(matches) > 1:
+            raise ValueError(f"The threat names {label!r}, which could be {alternatives(matches)}. Spell it exactly.")
     if not matches:
         raise ValueError(f"The threat names {label!r}, which is not {what}. {suggestion(label, known)}")
     return matches[0]
+
+
+def _folded(text: object) -> str:
+    return str(text).strip().casefold()

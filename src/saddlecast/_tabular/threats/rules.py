@@ -13,7 +13,8 @@ from saddlecast._core.phrases import suggestion
 
 Label = str | int | float | bool
 
-_KEYS = ("up", "down", "min", "max")
+_KEYS = ("up", "down", "min", "max", "whole")
+_SLACK = 1 + 1e-12  # 29% of 100 is 28.999999999999996, and must count as 29 whole steps.
 
 
 class Amount(NamedTuple):
@@ -22,12 +23,13 @@ class Amount(NamedTuple):
     size: float = 0.0
     percent: bool = False
 
-    def at(self, values: Any) -> Any:
+    def at(self, values: Array) -> Array | float:
         """The distance for each of these cells."""
         return self.size / 100 * np.abs(values) if self.percent else self.size
 
     def describe(self, radius: float) -> str:
-        return _number(radius * self.size) + "%" * self.percent
+        size = _number(radius * self.size)
+        return f"{size}%" if self.percent else size
 
     def to_json(self) -> float | str:
         return f"{self.size!r}".removesuffix(".0") + "%" if self.percent else self.size
@@ -41,29 +43,51 @@ class Move:
     up: Amount
     low: float = -math.inf
     high: float = math.inf
+    whole: bool | None = None
+    """Whether it moves in whole steps. None leaves that to the column: integers do."""
 
-    def interval(self, values: Array, radius: Any = 1.0) -> tuple[Array, Array]:
-        """The least and the greatest value that each cell can reach. `radius` may have an entry a cell. NaN stays."""
-        lower = np.maximum(values - radius * self.down.at(values), self.low)
-        upper = np.minimum(values + radius * self.up.at(values), self.high)
+    def interval(self, values: Array, radius: Array | float = 1.0, *, integers: bool = False) -> tuple[Array, Array]:
+        """The least and the greatest value that each cell can reach. NaN stays.
+
+        `radius` may have an entry for each cell. `integers` says whether the column's type is an integer.
+        """
+        fall = radius * self.down.at(values)
+        rise = radius * self.up.at(values)
+        if self.is_whole(integers=integers):
+            lower = np.ceil(np.maximum(values - fall * _SLACK, self.low))
+            upper = np.floor(np.minimum(values + rise * _SLACK, self.high))
+        else:
+            lower = np.maximum(values - fall, self.low)
+            upper = np.minimum(values + rise, self.high)
         return np.minimum(lower, values), np.maximum(upper, values)
 
+    def is_whole(self, *, integers: bool) -> bool:
+        """Whether a column, of integers or not, takes whole values only."""
+        return integers if self.whole is None else self.whole
+
     def describe(self, radius: float) -> str:
-        sides = [("rise", self.up, "above", self.high), ("fall", self.down, "below", self.low)]
-        sides = [side for side in sides if side[1].size]
-        if not sides:
+        moves, limits = [], []
+        for verb, amount, side, limit in ("rise", self.up, "above", self.high), ("fall", self.down, "below", self.low):
+            if amount.size:
+                moves.append(f"{verb} by up to {amount.describe(radius)}")
+            if amount.size and math.isfinite(limit):
+                limits.append(f"{side} {_number(limit)}")
+        if not moves:
             return "cannot change"
         if self.up == self.down:
-            moves = f"rise or fall by up to {self.up.describe(radius)}"
-        else:
-            moves = " or ".join(f"{verb} by up to {amount.describe(radius)}" for verb, amount, _, _ in sides)
-        limits = " or ".join(f"{side} {_number(limit)}" for _, _, side, limit in sides if math.isfinite(limit))
-        return f"may {moves}, but not {limits}" if limits else f"may {moves}"
+            moves = [f"rise or fall by up to {self.up.describe(radius)}"]
+        clauses = [f"may {' or '.join(moves)}"]
+        if self.whole:
+            clauses.append("in whole numbers")
+        if limits:
+            clauses.append(f"but not {' or '.join(limits)}")
+        return ", ".join(clauses)
 
     def to_json(self) -> dict[str, float | str]:
         amounts = {"up": self.up.to_json(), "down": self.down.to_json()}
         entries = {key: amount for key, amount in amounts.items() if amount} or {"up": 0.0}
-        return entries | {key: limit for key, limit in (("min", self.low), ("max", self.high)) if math.isfinite(limit)}
+        entries |= {key: limit for key, limit in (("min", self.low), ("max", self.high)) if math.isfinite(limit)}
+        return entries if self.whole is None else entries | {"whole": self.whole}
 
 
 @dataclass(frozen=True)
@@ -81,12 +105,12 @@ class Switch:
         return "any" if self.labels is None else list(self.labels)
 
 
-def parse_rule(column: str | int, rule: Any) -> Move | Switch:
+def parse_rule(column: str | int, rule: object) -> Move | Switch:
     """The rule that a user wrote for a column."""
     name = f"column {column!r} of the threat"
     if isinstance(rule, Mapping):
         return _move(column, name, rule)
-    if isinstance(rule, str) and rule == "any":
+    if isinstance(rule, str) and rule.strip().casefold() == "any":
         return Switch(None)
     if isinstance(rule, Iterable) and not isinstance(rule, str):
         return Switch(parse_labels(f"The rule for {name}", rule))
@@ -99,7 +123,7 @@ def parse_rule(column: str | int, rule: Any) -> Move | Switch:
     )
 
 
-def parse_labels(name: str, given: Any) -> tuple[Label, ...]:
+def parse_labels(name: str, given: object) -> tuple[Label, ...]:
     """One label or several, as plain Python values without repeats."""
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     labels = [label.item() if isinstance(label, np.generic) else label for label in listed]
@@ -114,7 +138,19 @@ def alternatives(labels: Iterable[object]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
+def in_lower_case(owner: str, entries: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """The entries, with each of `keys` in lower case however it was typed."""
+    lowered: dict[str, Any] = {}
+    for typed, value in entries.items():
+        key = str(typed).casefold() if str(typed).casefold() in keys else typed
+        if key in lowered:
+            raise ValueError(f"{owner} gives {key!r} twice.")
+        lowered[key] = value
+    return lowered
+
+
 def _move(column: str | int, name: str, rule: Mapping[str, Any]) -> Move:
+    rule = in_lower_case(f"The rule for {name}", rule, _KEYS)
     if unknown := [key for key in rule if key not in _KEYS]:
         hint = suggestion(unknown[0], _KEYS)
         if len(unknown) == len(rule):
@@ -127,10 +163,13 @@ def _move(column: str | int, name: str, rule: Mapping[str, Any]) -> Move:
     high = real(f"'max' for {name}", rule["max"]) if rule.get("max", math.inf) != math.inf else math.inf
     if low > high:
         raise ValueError(f"The rule for {name} has its min, {_number(low)}, above its max, {_number(high)}.")
-    return Move(down, up, low, high)
+    whole = rule.get("whole")
+    if not isinstance(whole, bool | None):
+        raise TypeError(f"'whole' for {name} must be true or false, not {whole!r}.")
+    return Move(down, up, low, high, whole)
 
 
-def _amount(name: str, given: Any) -> Amount:
+def _amount(name: str, given: object) -> Amount:
     size, percent = given, isinstance(given, str)
     if percent:
         try:

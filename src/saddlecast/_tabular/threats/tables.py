@@ -52,7 +52,7 @@ def spelt_as_in(source: Source, threat: Threat, target: str) -> Threat:
         if name in rules:
             raise ValueError(f"The threat has two rules for the column {name!r}.")
         rules[name] = rule
-    return Threat(rules, threat.attackers)
+    return threat.with_columns(rules)
 
 
 def _on_columns_in_use(threat: Threat, columns: Sequence[Role], target: Role) -> tuple[Threat, list[str]]:
@@ -61,7 +61,7 @@ def _on_columns_in_use(threat: Threat, columns: Sequence[Role], target: Role) ->
     unused = [name for name in threat.columns if name not in used]
     if len(unused) == len(threat.columns):
         raise ValueError(f"The model would use none of the columns that the threat names: {listing(unused)}.")
-    threat = Threat({name: rule for name, rule in threat.columns.items() if name in used}, threat.attackers)
+    threat = threat.with_columns({name: rule for name, rule in threat.columns.items() if name in used})
     encode_threat(threat, columns)
     attacking_rows(threat.attackers, [], class_values(target.levels) if isinstance(target, Categories) else None)
     note = f"The threat's rules for {listing(unused)} have no effect, since the model does not use those columns."
