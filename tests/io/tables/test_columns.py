@@ -187,3 +187,10 @@ def test_the_task(values, task, classes, frame):
 def test_tables_with_nothing_to_learn(change, options, message, frame):
     with pytest.raises(ValueError, match=message):
         open_table(frame.assign(**change), **{"target": "price", **options})
+
+
+def test_rows_are_dropped_beside_columns_that_are_left_out(frame, save):
+    idle = frame.assign(code=[f"{row}-AB" for row in range(40)], day="2024-01-31", notes=None, site="here")
+    table = open_table(with_cell(idle, "mass", " ", save), target="price", missing="drop")
+    assert set(table.left_out) == {"code", "day", "notes", "site"}
+    np.testing.assert_allclose(table.read().features, open_table(frame.drop(5), target="price").read().features)

@@ -148,3 +148,20 @@ def test_sparse_rows_of_three_classes(options, save):
     rows = "".join(f"{i % 3} 1:{i % 2} {2 + i % 3}:1 {5 + i % 17}:0.5\n" for i in range(90))
     errors = train_table(save(rows), target="label", **options).to_frame()["error"]
     assert errors["robust", "clean"] == 0
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        "{}\t{}\t{}\t{}\t{}",
+        "{} {}  {} {} {}",
+        "{}, {} ,{},\t{},{}",
+        "{},{},{},{},{},",
+        "{},{},{},{},{} % it's, checked",
+    ],
+)
+def test_arff_records_as_weka_reads_them(record, frame, save):
+    quoted = frame.assign(région=frame["région"].map("'{}'".format))
+    rows = "".join(record.format(*row) + "\n" for row in quoted.itertuples(index=False))
+    declarations = DECLARATIONS.replace("été}", "été, '5 % off'} % One of {these}").replace("@data", "@data % Rows")
+    assert_same(open_table(save(declarations + rows), target="price"), open_table(frame, target="price"))

@@ -73,7 +73,7 @@ def open_table(
     if incomplete and not sum(validator.check(batch).sum() for batch in batches()):
         raise ValueError(f"Every row of {source.name} lacks a value. Pass --missing mean, or --ignore a column.")
     if validator.counts["dropped"]:
-        stats = summarise(batches(required), [role.name for role in (outcome, *columns)])
+        stats |= summarise(batches(required), [role.name for role in (outcome, *columns)])
         outcome, task_sentence = target_role(source.name, stats[target], options)
         columns = [feature_role(stats[role.name], options, numeric=isinstance(role, Numbers)) for role in columns]
     if is_constant(stats[target], outcome):
