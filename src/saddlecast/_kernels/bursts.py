@@ -5,13 +5,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from enum import IntEnum
-from typing import Any
+from typing import TypeVar
 
-from numpy.typing import NDArray
+import numpy as np
 
 from saddlecast._core.checks import Array
 
+T = TypeVar("T")
+
 _SECONDS = 0.1
+_MOST_GROWTH = 4  # Of the budget, from one burst to the next.
+_MOST_STEPS = 2**22
 
 
 class Ending(IntEnum):
@@ -29,34 +33,39 @@ class Ending(IntEnum):
 
 def next_budget(budget: int, began: float) -> int:
     """The steps for the next burst, after one of `budget` steps that began at this reading of `time.perf_counter`."""
-    return max(1, min(4 * budget, int(budget * _SECONDS / (time.perf_counter() - began + 1e-9)), 2**22))
+    seconds = time.perf_counter() - began + 1e-9
+    in_time = int(budget * _SECONDS / seconds)
+    return max(1, min(in_time, _MOST_GROWTH * budget, _MOST_STEPS))
 
 
 def in_bursts(
-    advance: Callable[[Array, Array, int], tuple[int, int]], stops: NDArray[Any], buffer: Array, budget: int
+    advance: Callable[[np.ndarray, Array, int], tuple[int, int]], stops: np.ndarray, buffer: Array, budget: int
 ) -> Iterator[tuple[Array, Ending]]:
-    """The states at `stops`, one buffer of them at a time, each with the ending so far.
+    """The states at `stops`, which are times or steps: one buffer of them at a time, each with the ending so far.
 
     `advance(stops, out, budget)` takes up to `budget` steps, and writes the state at each stop that it passes to a row
     of `out`. It returns how many it wrote, and any ending. The first budget is given, and the clock sets the others.
     """
-    ending = 0
+    ending = Ending.NONE.value
     for first in range(0, stops.size, len(buffer)):
-        wanted, written = stops[first : first + len(buffer)], 0
+        wanted = stops[first : first + len(buffer)]
+        written = 0
         while written < wanted.size and not ending:
             began = time.perf_counter()
             new, ending = advance(wanted[written:], buffer[written:], budget)
-            written, budget = written + new, next_budget(budget, began)
+            written += new
+            budget = next_budget(budget, began)
         yield buffer[:written], Ending(ending)
         if ending:
             return
 
 
-def completed(futures: Sequence[Future[Any]]) -> Iterator[Any]:
+def completed(futures: Sequence[Future[T]]) -> Iterator[T]:
     """The results as they come. It wakes after each burst, since on Windows Ctrl-C does not end a wait for a lock."""
-    finished, left = queue.SimpleQueue[Future[Any]](), len(futures)
+    finished = queue.SimpleQueue[Future[T]]()
     for future in futures:
         future.add_done_callback(finished.put)
+    left = len(futures)
     while left:
         try:
             future = finished.get(timeout=_SECONDS)

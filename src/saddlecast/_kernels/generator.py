@@ -6,19 +6,22 @@ library's logarithm, sine and cosine. The radius takes 40 random bits, so the ta
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context as TypingContext
+from numba.core.typing.templates import Signature
 from numpy import float32, int32, uint64
 from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
 
-from .jit import aligned, inlined, intrinsic, kernel
+from .jit import Lowering, aligned, inlined, intrinsic, kernel
 
 
 def _in_squares(function: Callable[[Array], Array], reach: float, degree: int) -> tuple[np.float32, ...]:
@@ -37,6 +40,8 @@ _COSINE = _in_squares(np.cos, math.pi / 2, 4)
 
 
 class Generator(NamedTuple):
+    """The streams' state, and space for their latest output."""
+
     state: NDArray[np.uint64]  # The first word of every lane, then the second, and so on.
     words: NDArray[np.uint64]
     halves: NDArray[np.int32]  # The same memory as `words`.
@@ -46,8 +51,13 @@ class Generator(NamedTuple):
 def new_generator(seed: np.random.SeedSequence, size: int) -> Generator:
     """A generator that makes at least `size` normals at a time."""
     pairs = _LANES * max(math.ceil(size / 2 / _LANES), 1)
-    state, words = aligned(seed.generate_state(4 * _LANES, uint64)), aligned(np.zeros(pairs, uint64))
-    return Generator(state, words, words.view(int32), aligned(np.zeros(2 * pairs, float32)))
+    words = aligned(np.zeros(pairs, uint64))
+    return Generator(
+        state=aligned(seed.generate_state(4 * _LANES, uint64).astype(uint64)),
+        words=words,
+        halves=words.view(int32),
+        normals=aligned(np.zeros(2 * pairs, float32)),
+    )
 
 
 @inlined
@@ -102,7 +112,14 @@ def _polynomial(coefficients: tuple[np.float32, ...], x: np.float32) -> np.float
 
 
 @intrinsic
-def _xoshiro(typing_context: Any, state: Any, words: Any, first: Any, width: Any, rounds: Any) -> Any:
+def _xoshiro(
+    typing_context: TypingContext,
+    state: types.Array,
+    words: types.Array,
+    first: types.Type,
+    width: types.Type,
+    rounds: types.Type,
+) -> Lowering | None:
     """Take `rounds` steps of Blackman and Vigna's xoshiro256++ in `width` lanes, from lane `first` on.
 
     Lane i writes its word of round r to `words[r * _LANES + i]`. It is written in LLVM's vectors, so that the state
@@ -112,21 +129,26 @@ def _xoshiro(typing_context: Any, state: Any, words: Any, first: Any, width: Any
         return None
     vector = ir.VectorType(ir.IntType(64), width.literal_value)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def lanes(argument: int, row: Any) -> Any:
-            array = context.make_array(signature.args[argument])(context, builder, values[argument])
-            index = builder.add(builder.mul(row, row.type(_LANES)), values[2])
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]) -> None:
+        state_value, words_value, first_lane, _width, round_count = values
+
+        def lanes(kind: types.Array, value: ir.Value, row: ir.Value) -> ir.Value:
+            """A pointer to these lanes' words in one row of an array."""
+            array = context.make_array(kind)(context, builder, value)
+            index = builder.add(builder.mul(row, row.type(_LANES)), first_lane)
             return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
 
-        def rotated(word: Any, bits: int) -> Any:
+        def rotated(word: ir.Value, bits: int) -> ir.Value:
             return builder.or_(builder.shl(word, vector(bits)), builder.lshr(word, vector(64 - bits)))
 
-        stored = [lanes(0, vector.element(row)) for row in range(4)]
+        stored = [lanes(state, state_value, vector.element(row)) for row in range(4)]
         held = [cgutils.alloca_once_value(builder, builder.load(pointer, align=8)) for pointer in stored]
-        with cgutils.for_range(builder, values[4]) as loop:
+        with cgutils.for_range(builder, round_count) as loop:
             a, b, c, d = map(builder.load, held)
-            builder.store(builder.add(rotated(builder.add(a, d), 23), a), lanes(1, loop.index), align=8)
-            c, d = builder.xor(c, a), builder.xor(d, b)
+            output = builder.add(rotated(builder.add(a, d), 23), a)
+            builder.store(output, lanes(words, words_value, loop.index), align=8)
+            c = builder.xor(c, a)
+            d = builder.xor(d, b)
             moved = builder.xor(a, d), builder.xor(b, c), builder.xor(c, builder.shl(b, vector(17))), rotated(d, 45)
             for word, pointer in zip(moved, held, strict=True):
                 builder.store(word, pointer)

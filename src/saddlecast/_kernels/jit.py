@@ -2,17 +2,24 @@
 
 Cached kernels take arrays, scalars and named tuples of them. A function reaches a kernel as its address, because
 a compiled function as an argument would be compiled afresh in every process.
+
+                            compiled on its own    compiled into its caller
+    a function              `kernel`               `inlined`
+    a named tuple's method  `outlined_method`      `method`
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
 from numba.core.ccallback import CFunc
-from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.core.typing import Context as TypingContext
+from numba.core.typing.templates import AttributeTemplate, Signature, infer_getattr
 from numba.extending import overload_method
 from numpy.typing import NDArray
 
@@ -20,88 +27,119 @@ from saddlecast._core.digest import digest
 
 from .cache import attach_cache
 
+Function = TypeVar("Function", bound=Callable[..., object])
+Result = TypeVar("Result")
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+Lowering = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, list[ir.Value]], ir.Value | None]]
+"""What an intrinsic returns: its signature, and the function that writes its LLVM code."""
+
 # Without NumPy's error model every division is checked, and loops stay scalar. The two fast-math flags let sums
 # vectorise, and still leave NaN and infinity their meaning.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-_INLINED_LINES = 16  # Chosen to cover the methods that run once a sample, and none that loops over samples.
+
+_CACHE_LINE = 64  # In bytes.
+_CALLBACKS: list[CFunc] = []  # An address is good only while its callback lives.
+_OUTLINED = {"accept", "drift_diffusion", "take_steps"}  # `method` treats these as `outlined_method` does.
 
 # Callers leave out the typing context, which the library's type keeps.
-intrinsic: Callable[[Any], Any] = numba.extending.intrinsic
+intrinsic: Callable[[Callable[..., Lowering | None]], Callable[..., Any]] = numba.extending.intrinsic
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Result]) -> Callable[..., Result]:
     """Compile a function on its first call. It releases the GIL, and is cached on disk wherever that is possible."""
     # Left unset, `forceinline` is inherited from the first caller, and inlined loops reload their constants each turn.
     options: dict[str, Any] = OPTIONS | {"nogil": True, "forceinline": False}
-    return attach_cache(numba.njit(**options)(_uniquely_named(function)), function, options)
+    _name_uniquely(function)
+    compiled = numba.njit(**options)(function)
+    attach_cache(compiled, function, options)
+    return compiled
 
 
-def inlined(function: Callable[..., Any]) -> Any:
+def inlined(function: Function) -> Function:
     """A small piece of a kernel, always compiled into its caller so that the loops around it vectorise."""
-    return numba.njit(forceinline=True, **OPTIONS)(function)
+    return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))
 
 
-def aligned(array: NDArray[Any]) -> NDArray[Any]:
+def method(function: Function) -> Function:
+    """Let kernels call this method of a `NamedTuple`. It is compiled into its caller, as suits work on one sample."""
+    return _attach_method(function, inline=function.__name__ not in _OUTLINED)
+
+
+def outlined_method(function: Function) -> Function:
+    """A `method` that is compiled on its own, as suits one that loops over samples or is called from several places."""
+    return _attach_method(function, inline=False)
+
+
+def aligned(array: NDArray[Scalar]) -> NDArray[Scalar]:
     """A copy that starts on a cache line, so that no vector load or store has to straddle two."""
-    raw = np.empty(array.nbytes + 64, np.uint8)
-    copy = raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    raw = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    copy = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
 
 @intrinsic
-def borrowed(typing_context: Any, value: Any) -> Any:
+def borrowed(typing_context: TypingContext, value: types.Type) -> Lowering:
     """A kernel's argument, with its arrays no longer reference-counted. The caller keeps them alive.
 
     Otherwise every pass of a named tuple to a function costs two atomic operations for each array in it.
     """
 
-    def strip(context: Any, builder: Any, kind: Any, held: Any) -> Any:
+    def strip(context: BaseContext, builder: ir.IRBuilder, kind: types.Type, held: ir.Value) -> ir.Value:
         if isinstance(kind, types.Array):
             array = context.make_array(kind)(context, builder, held)
             array.meminfo = array.meminfo.type(None)
             return array._getvalue()
-        for i, member in enumerate(getattr(kind, "types", ())):
-            held = builder.insert_value(held, strip(context, builder, member, builder.extract_value(held, i)), i)
+        for i, member_kind in enumerate(getattr(kind, "types", ())):
+            member = strip(context, builder, member_kind, builder.extract_value(held, i))
+            held = builder.insert_value(held, member, i)
         return held
 
-    return value(value), lambda context, builder, _, values: strip(context, builder, value, values[0])
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]) -> ir.Value:
+        return strip(context, builder, value, values[0])
+
+    return value(value), generate
 
 
 @functools.cache
-def address_of(function: Callable[..., Any], signature: Any) -> int:
+def address_of(function: Callable[..., object], signature: Signature) -> int:
     """Compile one of the package's own functions as a callback, and return the address that `caller` needs."""
-    callback = CFunc(_uniquely_named(function), (signature.args, signature.return_type), {}, dict(OPTIONS))
-    attach_cache(callback, function, OPTIONS).compile()
+    _name_uniquely(function)
+    callback = CFunc(function, (signature.args, signature.return_type), {}, dict(OPTIONS))
+    attach_cache(callback, function, OPTIONS)
+    callback.compile()
     _CALLBACKS.append(callback)
-    return _CALLBACKS[-1].address
+    assert callback.address is not None
+    return callback.address
 
 
-def caller(signature: Any) -> Any:
+def caller(signature: Signature) -> Callable[[int, tuple[object, ...]], Any]:
     """A function `call(address, arguments)` for kernels, which calls a callback on a tuple of arguments."""
     packed = types.BaseTuple.from_types(signature.args)
 
     @intrinsic
-    def call(typing_context: Any, address: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def call(typing_context: TypingContext, address: types.Type, arguments: types.Type) -> Lowering:
+        def generate(context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]) -> ir.Value:
+            address, arguments = values
             function_type = context.get_function_pointer_type(types.ExternalFunctionPointer(signature, get_pointer=id))
-            unpacked = [builder.extract_value(values[1], i) for i in range(len(signature.args))]
-            return builder.call(builder.inttoptr(values[0], function_type), unpacked)
+            unpacked = [builder.extract_value(arguments, i) for i in range(len(signature.args))]
+            return builder.call(builder.inttoptr(address, function_type), unpacked)
 
         return signature.return_type(types.int64, packed), generate
 
     return call
 
 
-def method(function: Callable[..., Any]) -> Any:
-    """Let kernels call this method of a `NamedTuple`. A short one is always compiled into its caller."""
-    lines = {line for _, _, line in function.__code__.co_lines()}
-    options = vars(function)["numba_options"] = OPTIONS | {"forceinline": len(lines) <= _INLINED_LINES}
+def _attach_method(function: Function, *, inline: bool) -> Function:
+    options = OPTIONS | {"forceinline": inline}
+    vars(function)["numba_options"] = options  # The mark by which `_Methods` and the cache's digest know it.
 
     # Numba attaches a method to every named tuple in the process, so it gets a name that no field can have.
     @overload_method(types.BaseNamedTuple, _full_name(function), jit_options=options)  # type: ignore[call-arg]
     @functools.wraps(function)
-    def implementation(*_: Any, **__: Any) -> Any:
+    def implementation(*_: types.Type, **__: types.Type) -> Function:
         return function
 
     return function
@@ -113,22 +151,18 @@ class _Methods(AttributeTemplate):
 
     key = types.BaseNamedTuple
 
-    def generic_resolve(self, instance: Any, name: str) -> Any:  # type: ignore[override]
+    def generic_resolve(self, instance: types.NamedTuple, name: str) -> types.Type | None:  # type: ignore[override]
         function = getattr(instance.instance_class, name, None)
-        if hasattr(function, "numba_options"):
+        if function is not None and hasattr(function, "numba_options"):
             return self.context.resolve_getattr(instance, _full_name(function))
         return None
 
 
-def _full_name(function: Any) -> str:
+def _full_name(function: Callable[..., object]) -> str:
     return f"{function.__module__}.{function.__qualname__}"
 
 
-def _uniquely_named(function: Any) -> Any:
-    # Symbols and cache files are named after the function, so closures from one factory must not share a name.
+def _name_uniquely(function: Callable[..., object]) -> None:
+    """Symbols and cache files are named after the function, so closures from one factory must not share a name."""
     origin = digest((_full_name(function), function.__closure__), compiled=True)
     function.__qualname__ = f"{function.__name__}_{origin[:10]}"
-    return function
-
-
-_CALLBACKS: list[Any] = []  # An address is good only while its callback lives.

@@ -4,9 +4,9 @@ from saddlecast._core.checks import choice
 
 from .l2 import L2
 from .linf import Linf
-from .norm import Norm
+from .norm import CompiledNorm, Norm
 
-__all__ = ["L2", "NORMS", "Linf", "Norm", "as_norm"]
+__all__ = ["L2", "NORMS", "CompiledNorm", "Linf", "Norm", "as_norm"]
 
 NORMS: dict[str, Norm] = {norm.name: norm for norm in (L2(), Linf())}
 

@@ -15,17 +15,20 @@ from numpy.typing import NDArray
 from saddlecast._core.checks import Array
 from saddlecast._kernels.jit import address_of, caller
 
-from .norm import Norm
+from .norm import MeanReach, Norm
 
-_FLOAT, _VECTOR = types.float64, types.float64[::1]
+_FLOAT = types.float64
+_VECTOR = types.float64[::1]
 _REACH = _FLOAT(_VECTOR, _VECTOR, _VECTOR)
 _SUBGRADIENT = types.void(_VECTOR, _VECTOR, _VECTOR, _FLOAT, _FLOAT, _VECTOR, _VECTOR)
 _LINEARISATION = types.void(_VECTOR, _VECTOR, _VECTOR, _VECTOR, _VECTOR, _VECTOR)
-call_reach, call_subgradient, call_linearisation = caller(_REACH), caller(_SUBGRADIENT), caller(_LINEARISATION)
+call_reach = caller(_REACH)
+call_subgradient = caller(_SUBGRADIENT)
+call_linearisation = caller(_LINEARISATION)
 
 
 class CompiledAttack(NamedTuple):
-    """The addresses of a norm's functions, which `Norm` describes."""
+    """An `Attack` as kernels take it, with the addresses of the functions that `Norm` describes. 0 is no function."""
 
     reach_address: int
     subgradient_address: int
@@ -37,6 +40,8 @@ class CompiledAttack(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Attack:
+    """The attack on a model with `outputs` scores."""
+
     norm: Norm
     budgets: Array  # r
     outputs: int
@@ -57,33 +62,38 @@ class Attack:
         """The k classes' gradients sum to zero, so their weights differ as if each had k/(k − 1) times its variance."""
         return self.outputs / max(self.outputs - 1, 1)
 
-    def linearised(self, means: Array, variances: Array) -> tuple[Array, Array, Array]:
+    def linearised(self, means: Array, variances: Array) -> MeanReach:
         """For normal weights of shape (outputs, columns): each contrast's mean reach, gradient and curvature."""
         if self.outputs > 1:
             first, second = self.pairs.T
-            means, variances = means[first] - means[second], self.centring * (variances[first] + variances[second])
+            means = means[first] - means[second]
+            variances = self.centring * (variances[first] + variances[second])
         return self.norm.smoothed(means, variances, self.budgets)
 
     def reaches(self, means: Array, variances: Array) -> Array:
         """The reach of each contrast, for flattened weights one state to a row. Exact weights have no variances."""
         if self.outputs == 1:
-            return self.norm.smoothed(means, variances, self.budgets)[0] if variances.size else self._exact(means)
-        shape, (first, second) = (len(means), self.outputs, self.budgets.size), self.pairs.T
+            return self.linearised(means, variances).reaches if variances.size else self._exact(means)
+        shape = len(means), self.outputs, self.budgets.size
+        first, second = self.pairs.T
         if variances.size:
-            found = [
-                self.linearised(*state)[0] for state in zip(means.reshape(shape), variances.reshape(shape), strict=True)
-            ]
+            states = zip(means.reshape(shape), variances.reshape(shape), strict=True)
+            found = [self.linearised(mean, variance).reaches for mean, variance in states]
         else:
             found = [self._exact(weights[first] - weights[second]) for weights in means.reshape(shape)]
-        return np.reshape(found, (len(means), len(first)))
+        return np.reshape(found, (len(means), len(self.pairs)))
 
     def compiled(self, *, forecast: bool) -> CompiledAttack:
+        """Compile what a forecast needs, or else what a real run needs."""
         kind = type(self.norm)
-        if forecast:
-            addresses = 0, 0, address_of(kind.linearise, _LINEARISATION)
-        else:
-            addresses = address_of(kind.reach, _REACH), address_of(kind.add_subgradient, _SUBGRADIENT), 0
-        return CompiledAttack(*addresses, self.budgets, self.pairs, self.centring)
+        return CompiledAttack(
+            reach_address=0 if forecast else address_of(kind.reach, _REACH),
+            subgradient_address=0 if forecast else address_of(kind.add_subgradient, _SUBGRADIENT),
+            linearisation_address=address_of(kind.linearise, _LINEARISATION) if forecast else 0,
+            budgets=self.budgets,
+            pairs=self.pairs,
+            centring=self.centring,
+        )
 
     def _exact(self, contrasts: Array) -> Array:
         return self.norm.dual(contrasts * self.budgets)

@@ -1,4 +1,4 @@
-"""The norms as kernels take them. They stand apart because exact fits do without Numba, which is slow to import."""
+"""Each norm's `CompiledNorm`. They stand apart because exact fits do without Numba, which is slow to import."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,8 @@ class CompiledL2(NamedTuple):
 
     @method
     def shrunk(self, weight: float, shrinkage: float, decay: float, dual_norm: float) -> float:
-        return (1 - decay - shrinkage / (dual_norm if dual_norm > 0 else np.inf)) * weight
+        divisor = dual_norm if dual_norm > 0 else np.inf  # At zero, the least subgradient is zero.
+        return (1 - decay - shrinkage / divisor) * weight
 
     @method
     def summand(self, weight: float) -> float:
@@ -28,7 +29,7 @@ class CompiledLinf(NamedTuple):
 
     @method
     def shrunk(self, weight: float, shrinkage: float, decay: float, dual_norm: float) -> float:
-        return (1 - decay) * weight - shrinkage * ((weight > 0) - (weight < 0))
+        return (1 - decay) * weight - shrinkage * np.sign(weight)
 
     @method
     def summand(self, weight: float) -> float:

@@ -1,19 +1,20 @@
 """The ℓ2 attack, whose dual norm is ‖w‖₂."""
 
-from typing import Any
-
 import numpy as np
 
 from saddlecast._core.checks import Array
 
-from .norm import Norm
+from .norm import CompiledNorm, MeanReach, Norm
 
 
 class L2(Norm):
-    name, symbol = "l2", "ℓ2"
+    name = "l2"
+    symbol = "ℓ2"
     description = "the length of the change to a row"
-    order = dual_order = 2
-    rotation_invariant, sparsifying = True, False
+    order = 2
+    dual_order = 2
+    rotation_invariant = True
+    sparsifying = False
 
     def default_radius(self, variances: Array, rows: float) -> float:
         return float(np.sqrt(np.pi / 2 * variances.sum() / rows)) / 2
@@ -26,16 +27,16 @@ class L2(Norm):
         lengths = self(perturbations)[..., None]
         return perturbations * np.divide(radius, lengths, out=np.ones_like(lengths), where=lengths > radius)
 
-    def compiled(self, size: int) -> Any:
+    def compiled(self, size: int) -> CompiledNorm:
         from .kernels import CompiledL2
 
         return CompiledL2(size)
 
-    def smoothed(self, means: Array, variances: Array, budgets: Array) -> tuple[Array, Array, Array]:
+    def smoothed(self, means: Array, variances: Array, budgets: Array) -> MeanReach:
         """In many dimensions ρ² concentrates on its mean Σr²(m² + v), and the Hessian is r²/ρ but for one direction."""
         reaches = np.sqrt(np.abs((means * means + variances) @ budgets**2))
         curvatures = budgets**2 / np.where(reaches > 0, reaches, np.inf)[..., None]
-        return reaches, curvatures * means, curvatures
+        return MeanReach(reaches, curvatures * means, curvatures)
 
     @staticmethod
     def reach(plus: Array, minus: Array, budgets: Array) -> float:
@@ -61,5 +62,7 @@ class L2(Norm):
             total += budgets[j] ** 2 * (means[j] ** 2 + variances[j])
         scale = 1 / np.sqrt(total) if total > 0 else 0.0
         for j in range(budgets.size):
-            h[j] = curvature = scale * budgets[j] ** 2
-            p[j], residual[j] = curvature * means[j], 0.0
+            curvature = scale * budgets[j] ** 2
+            h[j] = curvature
+            p[j] = curvature * means[j]
+            residual[j] = 0.0

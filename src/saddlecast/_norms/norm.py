@@ -2,11 +2,36 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from saddlecast._core.checks import Array
+
+
+class CompiledNorm(Protocol):
+    """A dual norm as kernels take it. Its methods go weight by weight, so that a pass can do other work too."""
+
+    @property
+    def size(self) -> int:
+        """How many weights it covers. Those after them are not attacked."""
+
+    def shrunk(self, weight: float, shrinkage: float, decay: float, dual_norm: float) -> float:
+        """That weight of x − shrinkage·∂‖x‖* − decay·x, where ‖x‖* is `dual_norm`."""
+
+    def summand(self, weight: float) -> float:
+        """That weight's term in the sum that `from_sum` takes."""
+
+    def from_sum(self, total: float) -> float:
+        """‖x‖*, from the sum of the summands."""
+
+
+class MeanReach(NamedTuple):
+    """For independent normal weights w, the means of ρ = ‖r∘w‖* and of its derivatives."""
+
+    reaches: Array  # ρ
+    gradients: Array  # p
+    curvatures: Array  # h, the diagonal part of the Hessian.
 
 
 @dataclass(frozen=True)
@@ -53,16 +78,12 @@ class Norm(ABC):
         """The Euclidean projection onto the ball ‖e‖ ≤ radius."""
 
     @abstractmethod
-    def compiled(self, size: int) -> Any:
-        """The norm of the first `size` weights, for kernels.
-
-        Its methods go weight by weight, so that a pass can do other work too. `shrunk(weight, shrinkage, decay, ‖x‖*)`
-        is that weight of x − shrinkage·∂‖x‖* − decay·x, and ‖x‖* is `from_sum` of the sum of `summand(weight)`.
-        """
+    def compiled(self, size: int) -> CompiledNorm:
+        """The dual norm of the first `size` weights, for kernels."""
 
     @abstractmethod
-    def smoothed(self, means: Array, variances: Array, budgets: Array) -> tuple[Array, Array, Array]:
-        """For independent normal w, the means of ρ = ‖r∘w‖*, its gradient p and its Hessian's diagonal part h."""
+    def smoothed(self, means: Array, variances: Array, budgets: Array) -> MeanReach:
+        """The reach ρ = ‖r∘w‖*, averaged over independent normal w with means m and variances v. `budgets` is r."""
 
     # Numba compiles the rest. Each takes vectors, and the first two take w as the difference of two.
 

@@ -1,6 +1,6 @@
 """What a sampler gives a stepper, and the sampler of rows in a given order."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,15 @@ from saddlecast._core.checks import Array
 from saddlecast._kernels.generator import Generator
 from saddlecast._kernels.jit import inlined, method
 
-# A sample, its score at the iterate, its target and its weight.
 Draw = tuple[NDArray[np.floating], float, float, float]
+"""A sample, its score at the iterate, its target and its weight."""
+
+
+class Sampler(Protocol):
+    """A source of samples: a named tuple whose `method` kernels can call."""
+
+    def draw(self, k: int, generator: Generator, x: Array, scratch: Array) -> Draw:
+        """Sample number k, scored at the iterate x. It may lie in `scratch`, and is good until the next draw."""
 
 
 class OrderedRows(NamedTuple):

@@ -1,21 +1,28 @@
-"""Plain SGD on any sampler, at the rates that any rule gives.
+"""Plain SGD on any sampler, at the rates that any rule gives."""
 
-`take_steps` is too long to be inlined, so it borrows its arguments again, which rids its loop of reference counting.
-"""
-
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from saddlecast._core.checks import Array
 from saddlecast._kernels.bursts import Ending
 from saddlecast._kernels.generator import Generator
-from saddlecast._kernels.jit import borrowed, kernel, method
+from saddlecast._kernels.jit import borrowed, kernel, method, outlined_method
+from saddlecast._norms import CompiledNorm
 from saddlecast.losses import CompiledLoss, worst
 from saddlecast.optimizers import sgd_step
 
-# What a rate rule gives: the rate, the weight decay, and any reason to stop.
+from .rows import Sampler
+
 Step = tuple[float, float, int]
+"""What a rate rule gives: the rate, the weight decay, and any `Ending`."""
+
+
+class RateRule(Protocol):
+    """What sets each step's rate: a named tuple whose `method` kernels can call."""
+
+    def rate_at(self, x: Array, norm: float, rate: float) -> Step:
+        """The step from the iterate x, whose dual norm is `norm`, where the schedule gives `rate`."""
 
 
 class Scheduled(NamedTuple):
@@ -31,39 +38,48 @@ class Scheduled(NamedTuple):
 class SGDStepper(NamedTuple):
     """X ← X − (γ/d)·(g·a + δ|g|·∂‖X‖* + λX), averaged over a batch."""
 
-    sampler: Any
-    rate_rule: Any
-    attack: Any  # The compiled norm.
+    sampler: Sampler
+    rate_rule: RateRule
+    attack: CompiledNorm
     loss: CompiledLoss
-    radius: float
+    radius: float  # δ
     batch_size: int
     unit: float  # 1/d
 
-    @method
+    @outlined_method
     def take_steps(self, generator: Generator, x: Array, rates: Array) -> int:
-        (sampler, rate_rule, attack, loss, radius, batch_size, unit), generator, x = borrowed((self, generator, x))
-        scratch, total = np.empty(x.size), np.zeros(x.size)
-        dual_norm = sgd_step(attack, x, total, 0.0, 0.0, 0.0, 0.0)
+        """Move x in place by one step for each rate, and return any `Ending`."""
+        # Borrowing the arguments again rids the loop of reference counting.
+        self, generator, x = borrowed((self, generator, x))
+        scratch = np.empty(x.size)
+        batch_gradient = np.zeros(x.size)
+        dual_norm = sgd_step(self.attack, x, batch_gradient, 0.0, 0.0, 0.0, 0.0)  # A step of zero only measures x.
         for k in range(rates.size):
-            rate, decay, ending = rate_rule.rate_at(x, dual_norm, rates[k])
+            rate, decay, ending = self.rate_rule.rate_at(x, dual_norm, rates[k])
             if ending:
                 return ending
-            length, decay, abs_slopes = rate * unit / batch_size, decay * unit, 0.0
-            for b in range(batch_size):
-                row, score, target, weight = sampler.draw(k * batch_size + b, generator, x, scratch)
-                slope = weight * worst(loss, score, target, radius * dual_norm)[1]
+            length = rate * self.unit / self.batch_size
+            decay *= self.unit
+            abs_slopes = 0.0
+            for b in range(self.batch_size):
+                row, score, target, weight = self.sampler.draw(k * self.batch_size + b, generator, x, scratch)
+                _, slope = worst(self.loss, score, target, self.radius * dual_norm)
+                slope *= weight
                 abs_slopes += abs(slope)
-                if batch_size == 1:
-                    dual_norm = sgd_step(attack, x, row, length * slope, length * radius * abs_slopes, decay, dual_norm)
+                if self.batch_size == 1:
+                    shrinkage = length * self.radius * abs_slopes
+                    dual_norm = sgd_step(self.attack, x, row, length * slope, shrinkage, decay, dual_norm)
                 else:
                     for j in range(x.size):
-                        total[j] += slope * row[j]
-            if batch_size > 1:
-                dual_norm = sgd_step(attack, x, total, length, length * radius * abs_slopes, decay, dual_norm)
-                total[:] = 0.0
-        return 0
+                        batch_gradient[j] += slope * row[j]
+            if self.batch_size > 1:
+                shrinkage = length * self.radius * abs_slopes
+                dual_norm = sgd_step(self.attack, x, batch_gradient, length, shrinkage, decay, dual_norm)
+                batch_gradient[:] = 0.0
+        return Ending.NONE.value
 
 
 @kernel
-def take_steps(stepper: Any, generator: Generator, x: Array, rates: Array) -> int:
+def take_steps(stepper: SGDStepper, generator: Generator, x: Array, rates: Array) -> int:
+    """The stepper's own method, for Python to call."""
     return borrowed(stepper).take_steps(borrowed(generator), borrowed(x), rates)

@@ -29,6 +29,14 @@ def descend_rows(
 
     Only the first `attacked` columns are attacked, so an intercept is a last column of ones. Nothing is checked.
     """
-    sampler, attack = OrderedRows(features, targets, weights, order), as_norm(norm).compiled(attacked)
-    stepper = SGDStepper(sampler, Scheduled(0.0), attack, loss._compiled(moments=False), float(radius), 1, 1.0)
-    take_steps(stepper, new_generator(np.random.SeedSequence(0), 0), x, lengths)
+    stepper = SGDStepper(
+        sampler=OrderedRows(features, targets, weights, order),
+        rate_rule=Scheduled(ridge=0.0),
+        attack=as_norm(norm).compiled(attacked),
+        loss=loss._compiled(moments=False),
+        radius=float(radius),
+        batch_size=1,
+        unit=1.0,
+    )
+    unused_generator = new_generator(np.random.SeedSequence(0), size=0)
+    take_steps(stepper, unused_generator, x, lengths)
