@@ -12,6 +12,7 @@ from scipy.integrate import solve_ivp
 import saddlecast as sc
 from saddlecast._forecasting.population import population_of
 from saddlecast._forecasting.population.rows.basis import eigenbasis
+from saddlecast._forecasting.problem.targets import numeric_targets
 from saddlecast.losses._loss import Loss
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*real runs:saddlecast.SaddlecastWarning")
@@ -30,7 +31,7 @@ def table(rows=200, d=30):
 
 def plain_forecast(problem, rate, times):
     """The adversarial risk and the squared norm, with the loss's scalar moments and SciPy's solver."""
-    rows, targets, d = problem.data.features, problem._numeric_targets(problem.data), problem.dimension
+    rows, targets, d = problem.data.features, numeric_targets(problem, problem.data), problem.dimension
     rows = rows @ np.linalg.eigh(rows.T @ rows)[1]
 
     def moments(y):

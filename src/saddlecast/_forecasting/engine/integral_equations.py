@@ -18,10 +18,11 @@ from numpy.polynomial import chebyshev, legendre
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
 from saddlecast._forecasting.population import GaussianPopulation, Population
-from saddlecast._forecasting.population.least_squares import effective, require_least_squares, risk_ratio
+from saddlecast._forecasting.population.least_squares import effective, risk_ratio
 from saddlecast._forecasting.population.observables import joined
 from saddlecast._forecasting.population.population import DIVERGENCE, Measurements, States
 from saddlecast._forecasting.problem.run import Run
+from saddlecast._forecasting.problem.support import require_least_squares
 from saddlecast._solvers.sgd.rates import Rule, rate_on
 
 from .solver import Solution

@@ -10,9 +10,9 @@ from saddlecast._forecasting.population import population_of
 from saddlecast._forecasting.population.population import States
 from saddlecast._forecasting.population.rows.closure import neglected_terms
 from saddlecast._forecasting.population.rows.population import RowPopulation
-from saddlecast._forecasting.problem.data import Samples
+from saddlecast._forecasting.problem.data import CellNames, Samples, gaussians_in, names_of
 from saddlecast._forecasting.problem.heavy_rows import HeavyRows
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.problem import Problem, heavy_rows_of, origin_of
 from saddlecast._forecasting.problem.run import Run
 
 from .solver import Solution
@@ -27,9 +27,11 @@ def doubts_about_run(run: Run, solution: Solution) -> list[str]:
     problem, measured, path = run.problem, solution.measured, solution.path
     rates = measured.get("learning_rate", run.rates.at_times)
     peak = max(np.nanmax(rates, initial=0), np.abs(run.rates.table.coefficients[:, 0]).max())
-    if (reasons := overshoot(problem, run.batch_size, peak)) or not (path or problem._classes):
+    if (reasons := overshoot(problem, run.batch_size, peak)) or not (path or gaussians_in(problem.data)):
         return reasons
-    if problem._classes:  # At t = 0 every run is at one point, where a kinked loss's curvature is zero or infinite.
+    if gaussians_in(
+        problem.data
+    ):  # At t = 0 every run is at one point, where a kinked loss's curvature is zero or infinite.
         moved = (run.times > 0) & np.isfinite(measured["risk"])
         return _sharp_step(problem, np.max((rates * measured["sharpness"])[moved], initial=0))
     chosen = {int(np.argmax([rate for rate, _ in path])), *map(int, np.linspace(0, len(path) - 1, _STATES_CHECKED))}
@@ -41,16 +43,16 @@ def doubts_about_run(run: Run, solution: Solution) -> list[str]:
 def doubts_about_limit(problem: Problem, batch_size: int, rate: float, state: States) -> list[str]:
     return overshoot(problem, batch_size, rate) or (
         _sharp_step(problem, rate * population_of(problem).model(problem).measure(state)["sharpness"][0])
-        if problem._classes
+        if gaussians_in(problem.data)
         else _weak_closure(problem, batch_size, state, np.array([rate]))
     )
 
 
 def overshoot(problem: Problem, batch_size: int, peak: float, unit: float = 1.0) -> list[str]:
     """`unit` is the γ that a `peak` of 1 amounts to."""
-    if peak <= (safe := heavy_row_rate(problem, batch_size) / unit) or (rows := heavy_rows(problem)) is None:
+    if peak <= (safe := heavy_row_rate(problem, batch_size) / unit) or (rows := heavy_rows_of(problem)) is None:
         return []
-    blamed = rows.describe_above(rows.squared_norms[0] * safe / peak)
+    blamed = rows.describe("heavy row", above=rows.squared_norms[0] * safe / peak)
     return [
         f"At the learning rate {peak:.3g}, a step overshoots on {blamed}. Real SGD can spike or diverge where the "
         f"forecast does not. Keep the rate under {safe:.3g}, or tame those columns."
@@ -77,13 +79,13 @@ def _weak_closure(problem: Problem, batch_size: int, states: States, rates: Arra
     if (by_direction := terms[0][worst]).sum() > (by_row := terms[1][worst]).sum():
         direction, intercept = population.to_user(1.0 * (by_direction == by_direction.max()))
         j = int(np.argmax(np.asarray(direction) ** 2))
-        column = "the intercept" if intercept else f"column {data._columns[j] if data._columns else j!r}"
+        column = "the intercept" if intercept else f"column {names_of(data).of_column(j)}"
         cause, cure = f"single steps are too long, most of all along {column}", "standardise the columns"
     else:
         order = np.argsort(-by_row, kind="stable")
         top = order[: 1 + np.searchsorted(np.cumsum(by_row[order]), 0.5 * by_row.sum())]  # They make half of the term.
-        numbers = top if data._row_numbers is None else data._row_numbers[top]
-        blamed = HeavyRows.of(data.features[top], numbers, data._columns).describe_above(-1, "row")
+        names = CellNames(names_of(data).columns, names_of(data).of_rows(top))
+        blamed = HeavyRows.of(data.features[top], names).describe("row")
         cause, cure = f"one step is large for the rows where the loss curves most: {blamed}", "use a larger batch"
     return [
         f"The learning rate is large for this data: at {rates[worst]:.3g}, {cause}. Real runs may be over 5% from "
@@ -92,18 +94,13 @@ def _weak_closure(problem: Problem, batch_size: int, states: States, rates: Arra
 
 
 def sharpest_trusted(problem: Problem) -> float:
-    return _SHARPEST_ON_GAUSSIANS if problem._classes and problem._heavy_rows is None else _SHARPEST_ON_REAL_DATA
-
-
-def heavy_rows(problem: Problem) -> HeavyRows | None:
-    """Those of the problem's samples, or of the whole table that it was fitted to or drawn from."""
-    if problem._heavy_rows is not None or not isinstance(data := problem.data, Samples):
-        return problem._heavy_rows
-    return problem._cached("heavy rows", lambda: HeavyRows.of(data.features, data._row_numbers, data._columns))
+    return (
+        _SHARPEST_ON_GAUSSIANS if gaussians_in(problem.data) and origin_of(problem) is None else _SHARPEST_ON_REAL_DATA
+    )
 
 
 def heavy_row_rate(problem: Problem, batch_size: int) -> float:
     """The rate above which a step overshoots its own row: γ‖a‖²/d > 2, so that least squares can diverge."""
-    if not problem.loss._quadratic or (rows := heavy_rows(problem)) is None:
+    if not problem.loss._quadratic or (rows := heavy_rows_of(problem)) is None:
         return math.inf
     return 2 * problem.dimension * batch_size / (rows.squared_norms[0] + problem.fit_intercept)

@@ -10,8 +10,8 @@ from typing import cast
 
 import numpy as np
 
-from saddlecast._forecasting.problem.data import Samples
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.data import Samples, gaussians_in
+from saddlecast._forecasting.problem.problem import Problem, cached, criterion_of
 
 from .gaussian.infinite_dimension import infinite_population
 from .gaussian.population import GaussianPopulation, gaussian_population
@@ -24,7 +24,7 @@ __all__ = ["GaussianPopulation", "Population", "mixture_of", "population_of"]
 
 def population_of(problem: Problem, *, eigenbasis: bool = True) -> Population:
     """The problem's exact population, made once. It is in the eigenbasis if that is asked for and changes no result."""
-    rotate = eigenbasis and problem._isotropic and not (problem.classes and problem.start is not None)
+    rotate = eigenbasis and criterion_of(problem).isotropic and not (problem.classes and problem.start is not None)
 
     def make() -> Population:
         plain = problem._with(start=None) if problem.classes else problem
@@ -34,8 +34,10 @@ def population_of(problem: Problem, *, eigenbasis: bool = True) -> Population:
             base = infinite_population(plain) if problem.dimension == math.inf else gaussian_population(plain, rotate)
         return SoftmaxPopulation.over(base, problem) if problem.classes else base
 
-    spectra_given = bool(problem._classes) and all(np.ndim(one.covariance) < 2 for one in problem._classes)
-    return problem._cached(("population", rotate and not spectra_given), make)
+    spectra_given = bool(gaussians_in(problem.data)) and all(
+        np.ndim(one.covariance) < 2 for one in gaussians_in(problem.data)
+    )
+    return cached(problem, ("population", rotate and not spectra_given), make)
 
 
 def mixture_of(problem: Problem) -> GaussianPopulation:

@@ -12,36 +12,12 @@ import numpy as np
 from scipy.optimize import brentq
 
 from saddlecast._core.checks import Array
-from saddlecast._forecasting.problem.data import Samples
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run
-from saddlecast._forecasting.problem.support import require_plain, why_not_plain
-from saddlecast._solvers.sgd.rates import Rule
+from saddlecast._forecasting.problem.support import require_plain, require_ridge_twin
 from saddlecast.losses import MEAN_ABS, Moments, Parameters, Squared, folded
 
 from . import GaussianPopulation, mixture_of
-
-
-def why_not_least_squares(problem: Problem) -> str | None:
-    """The first assumption of this theory that the problem breaks, if any."""
-    if isinstance(problem.data, Samples):
-        return "the data is Samples, not a Gaussian"
-    if reason := why_not_plain(problem):
-        return reason
-    broken = {
-        f"the loss is {problem.loss.name}, not squared": not isinstance(problem.loss, Squared),
-        f"the data is a mixture of {len(problem._classes)} classes": len(problem._classes) > 1,
-        "the labels are hard, with no teacher": problem.teacher is None,
-        "the targets pass through a link": problem.link is not None,
-        "the model has an intercept": problem.fit_intercept,
-        "the class has a mean": problem._classes[0].mean is not None and problem._classes[0].mean.any(),
-    }
-    return next((reason for reason, is_broken in broken.items() if is_broken), None)
-
-
-def require_least_squares(problem: Problem, what: str, instead: str) -> None:
-    if reason := why_not_least_squares(problem):
-        raise ValueError(f"{what} holds for least squares on one centred Gaussian class, but here {reason}. {instead}")
 
 
 def risk_ratio(radius: float, q: Any) -> Any:
@@ -144,9 +120,5 @@ class RidgeTwin(Squared):
 def ridge_twin(run: Run) -> Problem:
     """The problem whose ODE and SDE are those of the ridge twin, equations 45 and 451 to 457."""
     require_plain("The ridge twin", run.why_not_plain, "Use the default method.")
-    require_least_squares(run.problem, "The ridge twin", "Use the default method.")
-    if run.rates.rule != Rule.TABLE:
-        raise ValueError(
-            "The idealised rates are those of adversarial SGD, not of its twin. Give a rate or a schedule."
-        )
+    require_ridge_twin(run.problem, run.rates.rule)
     return run.problem._with(loss=RidgeTwin())

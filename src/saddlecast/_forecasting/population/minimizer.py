@@ -7,13 +7,15 @@ import numpy as np
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
 from saddlecast._forecasting.problem.data import Samples
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.problem import Problem, cached, criterion_of
 from saddlecast._forecasting.problem.run import Run
+from saddlecast._forecasting.problem.support import is_least_squares
+from saddlecast._forecasting.problem.targets import numeric_targets
 from saddlecast._solvers.multinomial import fit_multinomial
 from saddlecast._solvers.sgd.rates import Rule
 
 from . import Population, population_of
-from .least_squares import LeastSquares, why_not_least_squares
+from .least_squares import LeastSquares
 from .newton import minimize_mean
 from .population import Model, States
 
@@ -37,7 +39,7 @@ class Minimizer(NamedTuple):
 def minimizer(problem: Problem) -> Minimizer:
     key = problem.radius, problem.ridge, problem.noise_std
     # Only one is kept, since a sweep would otherwise keep hundreds.
-    latest: dict[object, Minimizer] = problem._cached("latest minimizer", dict)
+    latest: dict[object, Minimizer] = cached(problem, "latest minimizer", dict)
     found = latest.get(key) or _solve(problem)
     latest.clear()
     latest[key] = found
@@ -63,7 +65,7 @@ def polyak_goal(run: Run) -> Array | None:
 def _solve(problem: Problem) -> Minimizer:
     population = population_of(problem, eigenbasis=not problem.classes)
     teacher = population.teacher
-    if why_not_least_squares(problem) is None:
+    if is_least_squares(problem):
         theory = LeastSquares.of(problem)
         vector = theory.kept(theory.optimal_ridge()[0]) * teacher
         return Minimizer(population, vector, Status.CONVERGED, "Solved exactly.")
@@ -81,7 +83,7 @@ def _solve(problem: Problem) -> Minimizer:
         near = np.all((vector - kink) ** 2 <= 1e-8 * population.size * model.typical_variances)
         if near and objective(kink) <= objective(vector) * (1 + 1e-12):
             vector, converged = kink, True
-    if problem._norm.sparsifying and not problem.classes:  # So is zero for each weight on its own.
+    if criterion_of(problem).norm.sparsifying and not problem.classes:  # So is zero for each weight on its own.
         sparse = np.where((vector**2 <= 1e-14 * model.typical_variances) & (model.attack.budgets > 0), 0.0, vector)
         vector = sparse if objective(sparse) <= objective(vector) * (1 + 1e-9) else vector
     status, message = Status.CONVERGED, "The gradient vanishes to working precision."
@@ -99,8 +101,8 @@ def _certified(model: Model, samples: Samples) -> Minimizer:
     problem, population = model.problem, model.population
     fit = fit_multinomial(
         samples.features,
-        problem._numeric_targets(samples) - 1,
-        norm=problem._norm,
+        numeric_targets(problem, samples) - 1,
+        norm=criterion_of(problem).norm,
         radii=model.attack.budgets[: samples.features.shape[1]],
         intercept=problem.fit_intercept,
         ridge=problem.ridge,

@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
-from saddlecast._forecasting.problem.curves import QUANTITIES, Curves
-from saddlecast._forecasting.problem.data import vector
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.curves import QUANTITIES, Curves, Provenance
+from saddlecast._forecasting.problem.data import gaussians_in, vector
+from saddlecast._forecasting.problem.problem import Problem, criterion_of
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.statistic import Statistic
+from saddlecast._forecasting.problem.support import is_least_squares
 from saddlecast._forecasting.problem.times import steps_at
 from saddlecast._solvers.sgd.rates import Rule
 
-from .least_squares import effective, why_not_least_squares
+from .least_squares import effective
 from .minimizer import least_objective, minimizer
 from .population import Measurements, Model, Population, States
 
@@ -79,19 +80,20 @@ def curves_from(
     status: Status,
     message: str,
     diverged: Any,
+    method: str,
     find_distances: Callable[[], Array | None] | None = None,
 ) -> Curves:
     """`find_distances` gives the distances to the optimum on demand, where the measurements do not hold them."""
     problem, times, rates = run.problem, run.times, run.rates
 
     def risks(prefix: str) -> dict[str, Any]:
-        names = ["adversarial_risk", "risk"] + ["accuracy", "robust_accuracy"] * problem._classifies
+        names = ["adversarial_risk", "risk"] + ["accuracy", "robust_accuracy"] * criterion_of(problem).classifies
         penalty = 0.5 * problem.ridge * measured["squared_norm"] if problem.ridge else 0.0
         return {name: measured[prefix + name] for name in names} | {"objective": measured[prefix + names[0]] + penalty}
 
     rate = measured.get("learning_rate", np.broadcast_to(rates.at_times, measured["risk"].shape).copy())
     fields: dict[str, Any] = risks("") | {"learning_rate": rate}
-    if why_not_least_squares(problem) is None and not run.why_not_plain:
+    if is_least_squares(problem) and not run.why_not_plain:
         q, factor, ridge = effective(problem, measured["risk"], measured["squared_norm"])
         fields |= {
             "norm_ratio": q,
@@ -104,11 +106,12 @@ def curves_from(
         squared_norm=measured["squared_norm"],
         squared_distance_to_teacher=measured.get("squared_distance_to_teacher"),
         statistics={name.partition(".")[2]: v for name, v in measured.items() if name.startswith("statistics.")},
-        measured_on="distribution" if problem._classes else "training rows",
+        measured_on="distribution" if gaussians_in(problem.data) else "training rows",
         status=status,
         message=message,
         diverged=diverged,
         _find_distances=find_distances or functools.partial(_stored_distances, problem, population, measured),
+        _provenance=Provenance(run=run.without_functions(), method=method, warnings=()),
         _find_least=functools.partial(least_objective, problem),
         **fields,
     )
@@ -164,6 +167,6 @@ def _second_vector(problem: Problem, population: Population, name: str, against:
         if not (found := minimizer(problem)).status.success:
             raise ValueError(f"The statistic {name!r} needs the optimum. {found.message}")
         return found.vector
-    if not problem._classes or (against == "teacher" and problem.teacher is None):
+    if not gaussians_in(problem.data) or (against == "teacher" and problem.teacher is None):
         raise ValueError(f"The statistic {name!r} needs a {against}, and this problem has none. Give a vector instead.")
     return population.teacher if against == "teacher" else population.class_means

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from saddlecast._core.checks import Array
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.problem import Problem, criterion_of
 from saddlecast._norms.attack import Attack
 from saddlecast._solvers.sgd.rates import Rule
 
@@ -204,7 +204,7 @@ class Model(ABC):
         problem, budgets = self.problem, self.population.attacked[: self.population.columns] * self.problem.radius
         if problem.budgets is not None:
             budgets[: problem.budgets.size] *= problem.budgets
-        return Attack(problem._norm, budgets, len(problem.classes) or 1)
+        return Attack(criterion_of(problem).norm, budgets, len(problem.classes) or 1)
 
     @cached_property
     def coordinates(self) -> Coordinates:

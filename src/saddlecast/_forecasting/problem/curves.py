@@ -1,9 +1,9 @@
 """`Curves`: what `forecast` and `simulate` return."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from saddlecast._core.checks import Array, choice
 from saddlecast._core.outcome import Status
 from saddlecast._core.phrases import plural
+from saddlecast._io.storage import PathLike
+
+from .run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,8 +37,14 @@ QUANTITIES = (
 _ON_HELD_OUT_ROWS = ("adversarial_risk", "risk", "objective", "accuracy", "robust_accuracy")
 
 
-def _nothing() -> None:
-    return None
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """How some curves were made, which their report tells."""
+
+    run: Run  # Without the user's functions, so that curves can be pickled.
+    method: str  # As `forecast` and `simulate` name it.
+    warnings: tuple[str, ...]
+    seed: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -59,6 +68,9 @@ class Curves:
         norm_ratio: q = ‖X‖/√(2·risk), for least squares on one centred class.
         effective_learning_rate: The rate of the ridge regression that has the same drift.
         effective_ridge: The ridge of that regression.
+        weights: Each run's last weights, shape (runs, d) or (runs, classes, d). NaN after divergence. None in a
+            forecast.
+        intercept: Each run's last intercept, shape (runs,) or (runs, classes).
         statistics: The values of each `Statistic` that was asked for, by name.
         validation: The same curves on the held-out rows.
         measured_on: `"distribution"`, `"training rows"` or `"held-out rows"`.
@@ -80,14 +92,17 @@ class Curves:
     norm_ratio: Array | None = None
     effective_learning_rate: Array | None = None
     effective_ridge: Array | None = None
-    statistics: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    weights: Array | None = None
+    intercept: Array | None = None
+    statistics: Mapping[str, np.ndarray] = field(default_factory=dict)
     validation: "Curves | None" = None
     measured_on: str
     status: Status
     message: str
-    diverged: Any
+    diverged: bool | NDArray[np.bool_]
+    _provenance: Provenance
     _find_distances: Callable[[], Array | None]
-    _find_least: Callable[[], float | None] = _nothing
+    _find_least: Callable[[], float | None]
 
     @property
     def success(self) -> bool:
@@ -109,9 +124,9 @@ class Curves:
         """A tidy table with one row for each time, or for each run and time."""
         import pandas as pd
 
-        return pd.DataFrame(self._columns(QUANTITIES))
+        return pd.DataFrame(columns_of(self, QUANTITIES))
 
-    def plot(self, ax: "Axes | None" = None, *, quantity: str = "adversarial_risk", **style: Any) -> "Axes":
+    def plot(self, ax: "Axes | None" = None, *, quantity: str = "adversarial_risk", **style: object) -> "Axes":
         """Draw one curve against time: a forecast as a line, and runs as their range. `style` goes to Matplotlib."""
         from saddlecast._io.style import axes_or_new
 
@@ -120,14 +135,25 @@ class Curves:
         values = getattr(self, choice("quantity", quantity, QUANTITIES))
         if values is None:
             raise ValueError(f"{quantity} has no meaning for this problem.")
-        ax, rows = axes_or_new(ax), "" if self.measured_on == "distribution" else f", {self.measured_on}"
+        ax = axes_or_new(ax)
+        where = "" if self.measured_on == "distribution" else f", {self.measured_on}"
         if values.ndim == 1:
-            draw_line(ax, self.time, values, **{"label": f"forecast{rows}", "linewidth": 2, **style})
+            draw_line(ax, self.time, values, **{"label": f"forecast{where}", "linewidth": 2, **style})
         else:
-            draw_band(ax, self.time, values, **{"label": plural(len(values), "real run") + rows, **style})
+            draw_band(ax, self.time, values, **{"label": plural(len(values), "real run") + where, **style})
         label_axes(ax, quantity.replace("_", " "))
         ax.legend(frameon=False)
         return ax
+
+    def save(self, folder: PathLike) -> None:
+        """Write `report.html`, `curves.csv` and `summary.json`, as `saddlecast forecast` does.
+
+        Nothing is trained again: a forecast's report has no real runs, and a simulation's has no forecast. Both set
+        the curves beside the optimum, which is found first if need be.
+        """
+        from saddlecast._forecasting.studies.reports.forecast import save_curves
+
+        save_curves(self, folder)
 
     def __repr__(self) -> str:
         kind = "forecast" if self.risk.ndim == 1 else plural(len(self.risk), "run")
@@ -137,21 +163,25 @@ class Curves:
             f"on the {self.measured_on}, status={self.status.value!r})"
         )
 
-    def _columns(self, quantities: tuple[str, ...]) -> dict[str, NDArray[Any]]:
-        shape = self.risk.shape
-        columns = {
-            "run": np.arange(shape[0])[:, None] if len(shape) == 2 else None,
-            "time": self.time,
-            "step": self.step,
-        }
-        columns |= {name: getattr(self, name) for name in quantities}
-        if self.validation is not None:
-            columns |= {f"validation_{name}": getattr(self.validation, name) for name in _ON_HELD_OUT_ROWS}
-        for name, values in self.statistics.items():
-            each_class = (
-                {f"{name}_{i}": values[..., i] for i in range(values.shape[-1])} if values.ndim > len(shape) else {}
-            )
-            columns |= each_class or {name: values}
-        return {
-            name: np.broadcast_to(values, shape).flatten() for name, values in columns.items() if values is not None
-        }
+
+def provenance_of(curves: Curves) -> Provenance:
+    return curves._provenance
+
+
+def columns_of(curves: Curves, quantities: Iterable[str]) -> dict[str, np.ndarray]:
+    """The columns of a tidy table of these quantities, of their held-out counterparts and of any statistics."""
+    shape = curves.risk.shape
+    columns: dict[str, np.ndarray | None] = {}
+    if len(shape) == 2:
+        columns["run"] = np.arange(shape[0])[:, None]
+    for name in ("time", "step", *quantities):
+        columns[name] = getattr(curves, name)
+    if curves.validation is not None:
+        for name in _ON_HELD_OUT_ROWS:
+            columns[f"validation_{name}"] = getattr(curves.validation, name)
+    for name, values in curves.statistics.items():
+        if values.ndim > len(shape):  # It has a last axis for the classes.
+            columns |= {f"{name}_{i}": values[..., i] for i in range(values.shape[-1])}
+        else:
+            columns[name] = values
+    return {name: np.broadcast_to(values, shape).flatten() for name, values in columns.items() if values is not None}

@@ -1,7 +1,9 @@
 """Where samples come from: a Gaussian class, or the rows of a real data set."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +13,24 @@ from saddlecast.spectra import _InfiniteSpectrum
 
 # A covariance that was computed in single precision misses symmetry and definiteness by about this much.
 _ROUNDING = 1e-6
+
+Covariance = Array | _InfiniteSpectrum  # The second is for d = ∞.
+RowNumbers = NDArray[np.int64]
+_AnyArray = TypeVar("_AnyArray", bound=np.ndarray)
+
+
+@dataclass(frozen=True)
+class CellNames:
+    """What a warning calls the columns and the rows of some samples. Where they have no names, it counts from 0."""
+
+    columns: Sequence[str] = ()
+    rows: RowNumbers | None = None  # As a file numbers them.
+
+    def of_column(self, j: int) -> str:
+        return repr(self.columns[j]) if self.columns else str(j)
+
+    def of_rows(self, places: RowNumbers) -> RowNumbers:
+        return places if self.rows is None else self.rows[places]
 
 
 class Gaussian:
@@ -31,7 +51,7 @@ class Gaussian:
         weight: float = 1.0,
         label: float | None = None,
     ) -> None:
-        self.covariance: Any = covariance if isinstance(covariance, _InfiniteSpectrum) else _covariance(covariance)
+        self.covariance = _covariance(covariance)
         self.dimension: float = len(self.covariance) if isinstance(self.covariance, np.ndarray) else math.inf
         if self.dimension == math.inf and mean is not None:
             raise ValueError("At d = ∞ a class cannot have a mean. Use a large finite d, such as 10**6.")
@@ -62,8 +82,7 @@ class Samples:
         if len(self.targets) != len(self.features):
             raise ValueError(f"features has {len(self.features)} rows but targets has {len(self.targets)}.")
         self.dimension: float = self.features.shape[1]
-        self._columns = [str(name) for name in getattr(features, "columns", ())]
-        self._row_numbers: NDArray[np.int64] | None = None  # How a file numbers these rows.
+        self._names = CellNames([str(name) for name in getattr(features, "columns", ())])
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -72,7 +91,28 @@ class Samples:
         return f"Samples(rows={len(self)}, d={self.dimension})"
 
 
-def vector(name: str, value: Any, dimension: float) -> Array:
+Data = Gaussian | tuple[Gaussian, ...] | Samples
+
+
+def gaussians_in(data: Data) -> tuple[Gaussian, ...]:
+    """The classes of a mixture. One Gaussian is a mixture of one, and samples have none."""
+    if isinstance(data, Samples):
+        return ()
+    return (data,) if isinstance(data, Gaussian) else data
+
+
+def named_samples(features: Array, targets: Array, names: CellNames) -> Samples:
+    """Rows from a file, which warnings name as the file does."""
+    samples = Samples(features, targets)
+    samples._names = names
+    return samples
+
+
+def names_of(samples: Samples) -> CellNames:
+    return samples._names
+
+
+def vector(name: str, value: ArrayLike, dimension: float) -> Array:
     """A read-only vector with one entry for each dimension."""
     entries = finite_array(name, value, ndim=1)
     if entries.size != dimension:
@@ -80,12 +120,13 @@ def vector(name: str, value: Any, dimension: float) -> Array:
     return _frozen(entries)
 
 
-def _frozen(array: NDArray[Any]) -> NDArray[Any]:
+def _frozen(array: _AnyArray) -> _AnyArray:
     array.flags.writeable = False
     return array
 
 
-def _targets(value: ArrayLike) -> NDArray[Any]:
+def _targets(value: ArrayLike) -> np.ndarray:
+    """Finite numbers, or else labels that are all text."""
     targets = np.array(value)
     if targets.ndim == 2 and targets.shape[1] == 1:
         targets = targets[:, 0]
@@ -102,7 +143,9 @@ def _targets(value: ArrayLike) -> NDArray[Any]:
     return targets.astype(str)
 
 
-def _covariance(value: Any) -> Array:
+def _covariance(value: ArrayLike | _InfiniteSpectrum) -> Covariance:
+    if isinstance(value, _InfiniteSpectrum):
+        return value
     covariance = finite_array("covariance", value, ndim=(1, 2))
     if covariance.ndim == 1:
         if covariance.min() < -1e-12 * covariance.max():

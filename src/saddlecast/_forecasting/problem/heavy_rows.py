@@ -1,6 +1,5 @@
 """The longest rows of a data set, on which a step of SGD overshoots first."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,10 @@ from numpy.typing import NDArray
 from saddlecast._core.checks import Array
 from saddlecast._core.phrases import plural
 
+from .data import CellNames, RowNumbers
+
 _KEPT = 200
+_NAMED = 3  # A warning names this many rows, and this many columns.
 
 
 @dataclass(frozen=True)
@@ -17,29 +19,35 @@ class HeavyRows:
     """The longest rows, longest first: ‖a‖², the row's number, and the column that adds most to its length."""
 
     squared_norms: Array
-    rows: NDArray[np.int64]
+    rows: RowNumbers
     columns: NDArray[np.int64]
-    column_names: Sequence[str]
+    names: CellNames  # Of the columns.
 
     @classmethod
-    def of(cls, features: Array, rows: NDArray[np.int64] | None, column_names: Sequence[str]) -> "HeavyRows":
+    def of(cls, features: Array, names: CellNames) -> "HeavyRows":
         squared_norms = np.einsum("kj,kj->k", features, features)
-        top = np.argsort(-squared_norms, kind="stable")[:_KEPT]
-        return cls(
-            squared_norms[top], top if rows is None else rows[top], np.abs(features[top]).argmax(1), column_names
-        )
+        top = _longest(squared_norms)
+        columns = np.abs(features[top]).argmax(axis=1)
+        return cls(squared_norms[top], names.of_rows(top), columns, CellNames(names.columns))
 
     def merged(self, other: "HeavyRows") -> "HeavyRows":
         squared_norms = np.append(self.squared_norms, other.squared_norms)
-        top = np.argsort(-squared_norms, kind="stable")[:_KEPT]
-        rows, columns = np.append(self.rows, other.rows), np.append(self.columns, other.columns)
-        return HeavyRows(squared_norms[top], rows[top], columns[top], self.column_names)
+        rows = np.append(self.rows, other.rows)
+        columns = np.append(self.columns, other.columns)
+        top = _longest(squared_norms)
+        return HeavyRows(squared_norms[top], rows[top], columns[top], self.names)
 
-    def describe_above(self, squared_norm: float, noun: str = "heavy row") -> str:
-        """Name the rows that are longer than this, and the columns to blame."""
-        count = int(np.sum(self.squared_norms > squared_norm))
-        rows = ", ".join(map(str, self.rows[: min(count, 3)])) + (", …" if count > 3 else "")
-        columns = list(dict.fromkeys(self.columns[:count].tolist()))[:3]
-        names = ", ".join(repr(self.column_names[j]) if self.column_names else str(j) for j in columns)
-        found = "at least " * (count == _KEPT) + plural(count, noun)
-        return f"{found} ({rows}), largest in {'column' if len(columns) == 1 else 'columns'} {names}"
+    def describe(self, noun: str, *, above: float = -1.0) -> str:
+        """Name the rows whose ‖a‖² is above this, and the columns to blame."""
+        count = int(np.sum(self.squared_norms > above))
+        how_many = f"at least {plural(count, noun)}" if count == _KEPT else plural(count, noun)
+        rows = [str(row) for row in self.rows[: min(count, _NAMED)]]
+        if count > _NAMED:
+            rows.append("…")
+        columns = list(dict.fromkeys(self.columns[:count].tolist()))[:_NAMED]
+        names = ", ".join(map(self.names.of_column, columns))
+        return f"{how_many} ({', '.join(rows)}), largest in {'column' if len(columns) == 1 else 'columns'} {names}"
+
+
+def _longest(squared_norms: Array) -> RowNumbers:
+    return np.argsort(-squared_norms, kind="stable")[:_KEPT]

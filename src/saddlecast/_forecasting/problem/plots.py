@@ -7,14 +7,18 @@ from saddlecast._core.checks import Array
 
 
 def draw_line(ax: Axes, time: Array, values: Array, **style: object) -> None:
+    """The finite values. A log axis has no place for t = 0, so that is left out unless it is the only time."""
     shown = time > 0 if np.count_nonzero(time) else time == 0
-    ax.plot(time[shown], np.where(np.isfinite(values), values, np.nan)[shown], **style)  # type: ignore[arg-type]
+    finite = np.where(np.isfinite(values), values, np.nan)
+    ax.plot(time[shown], finite[shown], **style)  # type: ignore[arg-type]
 
 
-def draw_band(ax: Axes, time: Array, runs: Array, *, label: str | None = None, **style: object) -> None:
+def draw_band(ax: Axes, time: Array, runs: Array, **style: object) -> None:
     """The range from the lowest run to the highest, with their mean. It ends where the first run diverges."""
+    label = style.pop("label", None)
     shown = (time > 0) & np.isfinite(runs).all(axis=0)
-    time, runs = time[shown], runs[:, shown]
+    time = time[shown]
+    runs = runs[:, shown]
     (line,) = ax.plot(time, runs.mean(axis=0), **{"linewidth": 1.0, **style})  # type: ignore[arg-type]
     if len(runs) == 1:
         line.set_label(label)
@@ -22,10 +26,8 @@ def draw_band(ax: Axes, time: Array, runs: Array, *, label: str | None = None, *
         ax.fill_between(time, runs.min(0), runs.max(0), color=line.get_color(), alpha=0.25, linewidth=0, label=label)
 
 
-def label_axes(ax: Axes, quantity: str, *, dimension: float | None = None) -> None:
-    """Put time on a log axis, and the values too if they span a wide range. With `dimension`, show steps on top."""
+def label_axes(ax: Axes, quantity: str) -> None:
+    """Put time on a log axis, and the values too if they span a wide range."""
     ax.set(xscale="log", xlabel="time t = steps / d", ylabel=quantity)
     low, high = ax.dataLim.intervaly
     ax.set_yscale("log" if 0 < 8 * low < high else "linear")
-    if dimension is not None and dimension < np.inf and not ax.child_axes:
-        ax.secondary_xaxis("top", functions=(lambda t: t * dimension, lambda k: k / dimension)).set_xlabel("steps")  # type: ignore[operator]

@@ -1,25 +1,34 @@
 """`Problem`: data, a loss and an attack, checked against each other once."""
 
 import copy
+import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlecast._core.checks import Array, choice, finite_array, real
 from saddlecast._core.outcome import warn
-from saddlecast._core.phrases import listing, plural
 from saddlecast._norms import as_norm
-from saddlecast.losses import Loss, Softmax, Supervision, UserFunction, as_loss, supervision
+from saddlecast.losses import Loss, Softmax, UserFunction, as_loss
 from saddlecast.spectra import _InfiniteRandom, _InfiniteTeacher
 
-from .data import Gaussian, Samples, vector
+from .consistency import check_parts_fit, refuse_unused_noise
+from .criterion import Criterion
+from .data import Data, Gaussian, Samples, names_of, vector
 from .heavy_rows import HeavyRows
+from .targets import check_targets, class_id_warning, class_labels
 
 T = TypeVar("T")
+_Infinite = TypeVar("_Infinite", _InfiniteTeacher, _InfiniteRandom)
+
+# The second of each is for d = ∞.
+Teacher = Array | _InfiniteTeacher
+Start = Array | _InfiniteRandom
 
 
 class _Default(str):
@@ -27,7 +36,15 @@ class _Default(str):
 
 
 _SQUARED = _Default("squared")
-_MOST_CLASSES = 500  # The attack has a term for every pair of classes.
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a problem remembers of the table that it stands for, as its Gaussian fit or as a sample of its rows."""
+
+    heavy_rows: HeavyRows
+    teacher_intercept: float = 0.0
+    rows: "Problem | None" = None  # Of a Gaussian fit, until its targets are changed: the problem that was fitted.
 
 
 class Problem:
@@ -76,33 +93,33 @@ class Problem:
         norm: str = "l2",
         budgets: ArrayLike | None = None,
     ) -> None:
-        self._classes = () if isinstance(data, Samples) else _classes(data)
-        self.data = data if isinstance(data, Samples | Gaussian) else self._classes
-        self.dimension = data.dimension if isinstance(data, Samples) else self._classes[0].dimension
+        self.data = _data(data)
+        self.dimension: float = self.data[0].dimension if isinstance(self.data, tuple) else self.data.dimension
         self.radius = real("radius", radius, low=0)
-        self.norm, self._norm = norm, as_norm(norm)
-        self.budgets = None if budgets is None else self._budgets(budgets)
-        self.loss = as_loss(loss)
-        self.classes = self._class_labels() if self.loss._multiclass else []
-        self.teacher: Any = self._vector("teacher", teacher, _InfiniteTeacher, "power_law_teacher")
+        self.norm = as_norm(norm).name
+        self.budgets = _budgets(budgets, self.dimension)
+        self.loss: Loss | Softmax = as_loss(loss)
+        self.classes = class_labels(self.data) if self.loss._multiclass else []
+        self.teacher: Teacher | None = _weights("teacher", teacher, self.dimension, _InfiniteTeacher)
         self.link = link
         self.noise_std = real("noise_std", noise_std, low=0)
         self.ridge = real("ridge", ridge, low=0)
-        self.start: Any = self._start(start)
+        self.start = _start(start, self.dimension, len(self.classes))
         self.fit_intercept = bool(fit_intercept)
         self.validation = validation
+
+        # Only this file reads these four. The functions below the class give the rest of the package what it needs.
         self._link = None if link is None else UserFunction("link", link)
-        self._teacher_intercept = 0.0  # Only the Gaussian fit of samples has these two.
-        self._heavy_rows: HeavyRows | None = None
-        self._cache: dict[Any, Any] = {}
-        if isinstance(data, Samples):
-            self._check_samples(data)
-        else:
-            self._check_classes()
-        self._classifies = self._check_targets()
-        if loss is _SQUARED and isinstance(data, Samples) and not self._classifies:
-            _warn_of_class_ids(data.targets)
+        self._origin: Origin | None = None
+        self._cache: dict[Hashable, object] = {}
+        check_parts_fit(self)
+        self._classifies = check_targets(self, self._link)
         self._sealed = True
+
+        if loss is _SQUARED and isinstance(data, Samples) and not self._classifies:
+            warning = class_id_warning(data.targets)
+            if warning:
+                warn(warning)
 
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some arguments changed. One that changes only the radius or ridge shares all work on the data."""
@@ -111,182 +128,41 @@ class Problem:
             choice("argument", name, names)
         if changes.keys() <= {"radius", "ridge", "noise_std"}:
             changed = self._with(**{name: real(name, value, low=0) for name, value in changes.items()})
-            if changed.noise_std != self.noise_std:
-                changed._refuse_unused()
-                changed = changed._with(_classifies=changed._check_targets())
-            return changed
-        arguments: dict[str, Any] = {name: getattr(self, name) for name in names} | changes
-        if self._heavy_rows is not None and not changes.keys() & {"data", "fit_intercept"}:
-            inherited = {name: getattr(self, name) for name in ("fit_intercept", "_teacher_intercept", "_heavy_rows")}
-            arguments["fit_intercept"] = False
-            return Problem(**arguments)._with(**inherited)
-        return Problem(**arguments)
+            if changed.noise_std == self.noise_std:
+                return changed
+            refuse_unused_noise(changed)
+            origin = self._origin and dataclasses.replace(self._origin, rows=None)
+            return changed._with(_classifies=check_targets(changed, self._link), _origin=origin)
+        arguments = {name: getattr(self, name) for name in names} | changes
+        if self._origin is None or changes.keys() & {"data", "fit_intercept"}:
+            return Problem(**arguments)
+        arguments["fit_intercept"] = False
+        retargeted = changes.keys() & {"teacher", "link"} or arguments["noise_std"] != self.noise_std
+        origin = dataclasses.replace(self._origin, rows=None) if retargeted else self._origin
+        return with_origin(Problem(**arguments), origin, fit_intercept=self.fit_intercept)
 
     def __repr__(self) -> str:
-        extras = "".join(f", {name}={getattr(self, name):g}" for name in ("noise_std", "ridge") if getattr(self, name))
-        extras += f", norm={self.norm!r}" * (not self._norm.rotation_invariant) + ", budgets=…" * (
-            self.budgets is not None
-        )
-        return f"Problem({self.data!r}, radius={self.radius:g}, loss={self.loss!r}{extras})"
+        shown = [repr(self.data), f"radius={self.radius:g}", f"loss={self.loss!r}"]
+        if self.noise_std:
+            shown.append(f"noise_std={self.noise_std:g}")
+        if self.ridge:
+            shown.append(f"ridge={self.ridge:g}")
+        if self.norm != "l2":
+            shown.append(f"norm={self.norm!r}")
+        if self.budgets is not None:
+            shown.append("budgets=…")
+        return f"Problem({', '.join(shown)})"
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if "_sealed" in vars(self):
             raise AttributeError(f"A Problem cannot be changed. Use problem.replace({name}=...) for a changed copy.")
         vars(self)[name] = value
 
-    def _with(self, **attributes: Any) -> "Problem":
+    def _with(self, **attributes: object) -> "Problem":
+        """An unchecked copy, which shares the cache."""
         changed = copy.copy(self)
         vars(changed).update(attributes)
         return changed
-
-    def _cached(self, key: Any, reduce: Callable[[], T]) -> T:
-        """Work on the data that does not depend on the radius, the ridge or the noise, done once."""
-        if key not in self._cache:
-            self._cache[key] = reduce()
-        return self._cache[key]
-
-    @property
-    def _isotropic(self) -> bool:
-        """Whether the objective is the same in every orthonormal basis."""
-        return self._norm.rotation_invariant and self.budgets is None
-
-    @property
-    def _class_targets(self) -> Array:
-        """Each Gaussian's numeric target, or 0 where the teacher gives it."""
-        labels = [i if one.label is None and self.classes else one.label for i, one in enumerate(self._classes)]
-        return np.array([self.classes.index(label) + 1.0 if self.classes else label or 0.0 for label in labels])
-
-    def _supervision(self) -> Supervision:
-        return supervision(self.loss, soft=self.teacher is not None, link=self._link, noise_std=self.noise_std)
-
-    def _numeric_targets(self, samples: Samples) -> Array:
-        """The targets as numbers. Sorted class labels become −1 and +1, or 1, 2, 3… under softmax."""
-        assert isinstance(self.data, Samples)
-        if not self.loss._needs_labels and self.data.targets.dtype.kind == samples.targets.dtype.kind == "f":
-            return samples.targets.copy()
-        labels = np.unique(self.data.targets).tolist()
-        if len(labels) != 2 and not self.classes:
-            need = f"The {self.loss.name} loss needs" if self.loss._needs_labels else "Targets that are text must be"
-            raise ValueError(
-                f"{need} two class labels, but targets has {plural(len(labels), 'distinct value')}: "
-                f"{listing(labels, 4)}. Use loss='softmax' for more classes, or a regression loss on numbers."
-            )
-        if unknown := set(np.unique(samples.targets).tolist()) - set(labels):
-            raise ValueError(
-                f"validation has the label {min(unknown)!r}, but the training labels are {listing(labels)}. "
-                "Drop those rows, or train on some of them."
-            )
-        places = np.searchsorted(labels, samples.targets).astype(np.float64)
-        return places + 1 if self.classes else 2.0 * places - 1
-
-    def _class_labels(self) -> list[Any]:
-        if isinstance(self.data, Samples):
-            labels = np.unique(self.data.targets).tolist()
-            if self.data.targets.dtype.kind == "f":
-                if any(label != round(label) for label in labels):
-                    raise ValueError(
-                        "The softmax loss needs class labels, and targets has fractions. Use a regression loss."
-                    )
-                labels = [round(label) for label in labels]
-        elif len({one.label is None for one in self._classes}) > 1:
-            raise ValueError("Under the softmax loss, give every Gaussian a label, or none of them.")
-        else:
-            labels = sorted({i if one.label is None else one.label for i, one in enumerate(self._classes)})
-        if not 2 <= len(labels) <= _MOST_CLASSES:
-            raise ValueError(f"The softmax loss takes 2 to {_MOST_CLASSES} classes, and there are {len(labels):,}.")
-        return labels
-
-    def _budgets(self, value: ArrayLike) -> Array | None:
-        budgets = vector("budgets", value, self.dimension)
-        if budgets.min() < 0:
-            raise ValueError(f"budgets[{budgets.argmin()}] is {budgets.min():g}, but a budget must be at least 0.")
-        return None if np.all(budgets == 1) else budgets
-
-    def _start(self, value: Any) -> Any:
-        if value is None or not self.classes:
-            return self._vector("start", value, _InfiniteRandom, "random_vector")
-        start, shape = finite_array("start", value), (self.dimension, len(self.classes))
-        if start.shape != shape:
-            raise ValueError(f"start needs a column for each class, shape {shape}, but its shape is {start.shape}.")
-        return start
-
-    def _vector(self, name: str, value: Any, infinite_kind: type, maker: str) -> Any:
-        if value is None:
-            return None
-        if isinstance(value, _InfiniteTeacher | _InfiniteRandom) and self.dimension < math.inf:
-            raise ValueError(f"{name} has d = ∞, but the data has {self.dimension} dimensions.")
-        if self.dimension < math.inf:
-            return vector(name, value, self.dimension)
-        if not isinstance(value, infinite_kind):
-            raise TypeError(f"At d = ∞, {name} must come from saddlecast.spectra.{maker}(math.inf, ...).")
-        return value
-
-    def _check_samples(self, samples: Samples) -> None:
-        if self.teacher is not None:
-            raise ValueError("teacher is for Gaussian data. Samples bring their own targets, so leave it out.")
-        self._refuse_unused()
-        if not samples.features.any():
-            raise ValueError("features is zero everywhere, so there is nothing to learn from.")
-        if self.validation is None:
-            return
-        if not isinstance(self.validation, Samples):
-            raise TypeError(f"validation must be Samples(features, targets), not {type(self.validation).__name__}.")
-        if self.validation.dimension != samples.dimension:
-            raise ValueError(f"validation has {self.validation.dimension} columns, but the data has {self.dimension}.")
-        if samples._columns and self.validation._columns not in ([], samples._columns):
-            raise ValueError("validation must have the data's columns, with the same names and in the same order.")
-        self._numeric_targets(self.validation)
-
-    def _check_classes(self) -> None:
-        if self.fit_intercept or self.validation is not None:
-            name = "fit_intercept" if self.fit_intercept else "validation"
-            raise ValueError(f"{name} is for Samples, and this data is Gaussian. Leave it out.")
-        labelled = [one.label is not None or bool(self.classes) for one in self._classes]
-        if self.teacher is None and not all(labelled):
-            raise ValueError("The targets are not defined. Give the problem a teacher, or every Gaussian a label.")
-        if self.teacher is not None and any(labelled):
-            raise ValueError("The targets are defined twice. Give either a teacher, or Gaussians that are classes.")
-        self._refuse_unused()
-        if self.dimension == math.inf:
-            if not self._isotropic:
-                raise ValueError("At d = ∞ the attack must be ℓ2. Use a finite d.")
-            if len(self._classes) > 1 or self.teacher is None:
-                raise ValueError("At d = ∞ the data must be one class with a teacher. Use a large finite d instead.")
-            if self.teacher.alpha != self._classes[0].covariance.alpha:
-                raise ValueError("At d = ∞ the teacher and the spectrum must have the same alpha.")
-        elif not any(one.covariance.any() or (one.mean is not None and one.mean.any()) for one in self._classes):
-            raise ValueError("Every covariance and mean is zero, so there is nothing to learn from.")
-
-    def _refuse_unused(self) -> None:
-        if self.teacher is None and (self.link is not None or self.noise_std):
-            name = "link" if self.link is not None else "noise_std"
-            raise ValueError(
-                f"{name} acts on a teacher's score, and this problem has no teacher. "
-                "To flip hard labels, add a copy of each class with the other label and a small weight."
-            )
-
-    def _check_targets(self) -> bool:
-        """Check that typical targets suit the loss, and say whether they are all class labels."""
-        if self.classes:
-            return True
-        if isinstance(self.data, Samples):
-            targets = self._numeric_targets(self.data)
-        elif self.teacher is None:
-            targets = np.array([one.label for one in self._classes])
-        else:
-            scores, noises = np.linspace(-2.1, 2.3, 9), self.noise_std * np.array([-1.3, 0.1, 0.9])
-            link = self._link or np.add
-            targets = np.array([link(score, noise) for score in scores for noise in noises])
-            if not np.isfinite(targets).all():
-                raise ValueError("link must give a finite target for every score, and it gave NaN or infinity.")
-        are_labels = bool(np.all(np.abs(targets) == 1))
-        if self.loss._needs_labels and not are_labels:
-            raise ValueError(
-                f"The {self.loss.name} loss needs targets of +1 and -1, and this teacher gives other numbers. "
-                "Label the Gaussians, use a link that returns ±1, or write a loss for soft labels with losses.Custom."
-            )
-        self.loss._check_against(targets)
-        return are_labels
 
 
 def check_problem(problem: object) -> None:
@@ -294,21 +170,94 @@ def check_problem(problem: object) -> None:
         raise TypeError(f"problem must be a saddlecast.Problem, not {type(problem).__name__}.")
 
 
-def _warn_of_class_ids(targets: Array) -> None:
-    """A few consecutive whole numbers from 0 or 1, each on several rows, are more likely classes than amounts."""
-    values = np.unique(targets)
-    if 2 <= values.size <= targets.size / 5 and values[0] in (0, 1) and np.all(np.diff(values) == 1):
-        instead = f"Give loss={'logistic' if values.size == 2 else 'softmax'!r}"
-        warn(
-            f"The targets are the whole numbers {values[0]:g} to {values[-1]:g}, which look like class ids, and the "
-            f"default loss treats them as amounts. {instead}, or loss='squared' if they are amounts."
-        )
+def criterion_of(problem: Problem) -> Criterion:
+    """The problem without its data."""
+    return Criterion(
+        loss=problem.loss,
+        outputs=len(problem.classes) or 1,
+        classifies=problem._classifies,
+        norm=as_norm(problem.norm),
+        radius=problem.radius,
+        budgets=problem.budgets,
+        ridge=problem.ridge,
+        has_teacher=problem.teacher is not None,
+        link=problem._link,
+        noise_std=problem.noise_std,
+    )
 
 
-def _classes(data: Any) -> tuple[Gaussian, ...]:
-    classes = tuple(data) if isinstance(data, list | tuple) else (data,)
-    if not classes or not all(isinstance(one, Gaussian) for one in classes):
+def cached(problem: Problem, key: Hashable, compute: Callable[[], T]) -> T:
+    """Work on the data, done once for all copies of the problem that differ only in radius, ridge and noise."""
+    if key not in problem._cache:
+        problem._cache[key] = compute()
+    return cast(T, problem._cache[key])
+
+
+def origin_of(problem: Problem) -> Origin | None:
+    return problem._origin
+
+
+def with_origin(problem: Problem, origin: Origin, *, fit_intercept: bool) -> Problem:
+    """A new problem as the stand-in for a table. Only so can a Gaussian problem have an intercept."""
+    return problem._with(_origin=origin, fit_intercept=fit_intercept)
+
+
+def teacher_intercept_of(problem: Problem) -> float:
+    return problem._origin.teacher_intercept if problem._origin else 0.0
+
+
+def heavy_rows_of(problem: Problem) -> HeavyRows | None:
+    """Those of the whole table that the problem stands for, or else of its own samples. Gaussians have none."""
+    if problem._origin:
+        return problem._origin.heavy_rows
+    samples = problem.data
+    if not isinstance(samples, Samples):
+        return None
+    return cached(problem, "heavy rows", lambda: HeavyRows.of(samples.features, names_of(samples)))
+
+
+def _data(data: Gaussian | Sequence[Gaussian] | Samples) -> Data:
+    if isinstance(data, Samples | Gaussian):
+        return data
+    if not isinstance(data, list | tuple) or not data or not all(isinstance(one, Gaussian) for one in data):
         raise TypeError("data must be a Gaussian, a non-empty list of Gaussians, or Samples(features, targets).")
-    if len(sizes := {one.dimension for one in classes}) > 1:
-        raise ValueError(f"The classes of a mixture must have one dimension, but they have {sorted(sizes)}.")
-    return classes
+    dimensions = {one.dimension for one in data}
+    if len(dimensions) > 1:
+        raise ValueError(f"The classes of a mixture must have one dimension, but they have {sorted(dimensions)}.")
+    return tuple(data)
+
+
+def _budgets(value: ArrayLike | None, dimension: float) -> Array | None:
+    """None where every column has the whole radius."""
+    if value is None:
+        return None
+    budgets = vector("budgets", value, dimension)
+    if budgets.min() < 0:
+        raise ValueError(f"budgets[{budgets.argmin()}] is {budgets.min():g}, but a budget must be at least 0.")
+    return None if np.all(budgets == 1) else budgets
+
+
+def _start(value: ArrayLike | _InfiniteRandom | None, dimension: float, classes: int) -> Start | None:
+    if value is None or not classes or isinstance(value, _InfiniteRandom):
+        return _weights("start", value, dimension, _InfiniteRandom)
+    start = finite_array("start", value)
+    shape = (dimension, classes)
+    if start.shape != shape:
+        raise ValueError(f"start needs a column for each class, shape {shape}, but its shape is {start.shape}.")
+    return start
+
+
+def _weights(
+    name: str, value: ArrayLike | _Infinite | None, dimension: float, infinite_kind: type[_Infinite]
+) -> Array | _Infinite | None:
+    """A vector with an entry for each dimension, or at d = ∞ what stands for one."""
+    if value is None:
+        return None
+    if dimension < math.inf:
+        if isinstance(value, _InfiniteTeacher | _InfiniteRandom):
+            raise ValueError(f"{name} has d = ∞, but the data has {dimension} dimensions.")
+        return vector(name, value, dimension)
+    if not isinstance(value, infinite_kind):
+        maker = "power_law_teacher" if name == "teacher" else "random_vector"
+        raise TypeError(f"At d = ∞, {name} must come from saddlecast.spectra.{maker}(math.inf, ...).")
+    return value

@@ -1,86 +1,118 @@
-"""The checked description of one training run, which a forecast and a simulation both start from."""
+"""`Run`: the checked description of one training run, which a forecast and a simulation both start from."""
 
+import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from numpy.typing import ArrayLike
+import numpy as np
 
-from saddlecast._core.checks import Array, count
+from saddlecast import schedules
+from saddlecast._core.checks import Array, count, real
 from saddlecast._solvers.sgd.rates import LearningRate, Rates, Rule, checked_rates, rates_by_step
 from saddlecast.optimizers import Optimizer
 
 from .data import Samples
 from .problem import Problem, check_problem
 from .statistic import Statistic
-from .support import PLAIN_SGD, require_plain, why_not_plain
-from .times import measuring_times
+from .support import PLAIN_SGD, Method, choose_method, require_plain, why_not_plain
+from .times import Timing, steps_per_epoch
+
+StorableRate = float | str | schedules.Schedule
+
+_FUNCTION = "a function of your own"
 
 
 @dataclass(frozen=True)
+class Wording:
+    """How the user put a run, so that a report can speak in the same terms."""
+
+    learning_rate: StorableRate = _FUNCTION
+    pytorch_units: bool = False  # Whether that is an optimizer's lr by steps, and not γ by times.
+    clock: str = "times"  # Or "steps", or "epochs".
+
+
+@dataclass(frozen=True, kw_only=True)
 class Run:
+    """Rates and times are in the paper's units, whichever the user gave."""
+
     problem: Problem
     times: Array
     rates: Rates
     batch_size: int
-    statistics: Mapping[str, Statistic] | None = None
-    tolerance: float | None = None  # Of a forecast. None leaves it to the population.
     optimizer: Optimizer = PLAIN_SGD  # Its own lr plays no part, since `rates` has it.
     shuffle: bool = False
+    statistics: Mapping[str, Statistic] = field(default_factory=dict)
+    wording: Wording = field(default_factory=Wording)
+    # A simulation has no use for these two.
+    method: Method = Method.ODE
+    tolerance: float | None = None  # None leaves it to the method and the data.
 
     @classmethod
     def checked(
         cls,
         problem: Problem,
-        learning_rate: LearningRate | None,
-        batch_size: int,
-        times: ArrayLike | None,
-        steps: ArrayLike | None = None,
-        epochs: ArrayLike | None = None,
-        statistics: Mapping[str, Statistic] | None = None,
+        timing: Timing,
         *,
+        learning_rate: LearningRate | None = None,
         optimizer: Optimizer | None = None,
+        batch_size: int = 1,
         shuffle: bool = False,
+        statistics: Mapping[str, Statistic] | None = None,
+        method: str = "ode",
+        tolerance: float | None = None,
     ) -> "Run":
+        """Check the arguments of `forecast`, tabulate the learning rate, and choose the method."""
         check_problem(problem)
         if statistics is not None and not isinstance(statistics, Mapping):
             raise TypeError("statistics must be a dictionary from names to Statistic objects.")
+        if tolerance is not None:
+            tolerance = real("tolerance", tolerance, low=1e-12, high=0.1)
         batch_size = count("batch_size", batch_size)
         check_training(problem, batch_size, optimizer, shuffle)
-        if (learning_rate is None) == (optimizer is None):
-            raise TypeError(
-                "Give either learning_rate or optimizer, such as saddlecast.optimizers.Adam(lr=1e-3)"
-                + ("." if optimizer is None else ", and not both: an optimizer has its own lr.")
-            )
-        at = measuring_times(problem, batch_size, times, steps, epochs, shuffle=shuffle)
+        given_rate = _given_rate(learning_rate, optimizer)
+        times = timing.in_times(problem, batch_size, shuffle=shuffle)
         if optimizer is None:
-            optimizer, rates = PLAIN_SGD, checked_rates(learning_rate, at, problem.dimension)  # type: ignore[arg-type]
+            rates = checked_rates(given_rate, times, problem.dimension)
         else:
-            rates = rates_by_step(optimizer._schedule, at, problem.dimension)
-        reason = why_not_plain(problem, optimizer, shuffle)
+            rates = rates_by_step(optimizer._schedule, times, problem.dimension)
+
+        not_plain = why_not_plain(problem, optimizer or PLAIN_SGD, shuffle)
         if rates.rule != Rule.TABLE:
-            require_plain(f"The rule {learning_rate!r}", reason, "Give a rate or a schedule, or use plan.")
+            require_plain(f"The rule {learning_rate!r}", not_plain, "Give a rate or a schedule, or use plan.")
+            _check_rule(rates.rule, problem)
         if statistics:
-            require_plain("A Statistic", reason, "Leave statistics out.")
-        if rates.rule == Rule.POLYAK_TEACHER and problem.teacher is None:
-            raise ValueError(
-                "'polyak-teacher' aims at the teacher, but hard labels and Samples have none. "
-                "Use 'polyak', which aims at the optimum."
-            )
-        if rates.rule == Rule.LINE_SEARCH and problem.radius > 0 and starts_at_zero(problem):
-            raise ValueError(
-                "'line-search' never leaves a zero start, where the attack makes the objective infinitely curved. "
-                "Give the problem a start, such as saddlecast.spectra.random_vector(d), or use 'polyak'."
-            )
-        return cls(problem, at, rates, batch_size, statistics, optimizer=optimizer, shuffle=bool(shuffle))
+            require_plain("A Statistic", not_plain, "Leave statistics out.")
+        return cls(
+            problem=problem,
+            times=times,
+            rates=rates,
+            batch_size=batch_size,
+            optimizer=optimizer or PLAIN_SGD,
+            shuffle=bool(shuffle),
+            statistics=statistics or {},
+            wording=Wording(_storable(given_rate), optimizer is not None, timing.unit),
+            method=choose_method(method, problem, rates.rule, not_plain),
+            tolerance=tolerance,
+        )
 
     @property
     def why_not_plain(self) -> str | None:
         return why_not_plain(self.problem, self.optimizer, self.shuffle)
 
     @property
+    def on_rows(self) -> bool:
+        return isinstance(self.problem.data, Samples)
+
+    @property
     def epoch_steps(self) -> int:
-        """The steps in a shuffled epoch, whose short last batch is dropped. 0 if samples are independent."""
-        return len(self.problem.data) // self.batch_size if self.shuffle else 0  # type: ignore[arg-type]
+        """The steps in a shuffled epoch. 0 if samples are independent."""
+        if self.shuffle and isinstance(self.problem.data, Samples):
+            return int(steps_per_epoch(self.problem.data, self.batch_size, shuffle=True))
+        return 0
+
+    def without_functions(self) -> "Run":
+        """The same training, without the statistics and the optimizer's `lr`, which might not pickle."""
+        return dataclasses.replace(self, optimizer=dataclasses.replace(self.optimizer, lr=0.0), statistics={})
 
 
 def check_training(problem: Problem, batch_size: int, optimizer: Optimizer | None, shuffle: bool) -> None:
@@ -96,6 +128,46 @@ def check_training(problem: Problem, batch_size: int, optimizer: Optimizer | Non
         )
 
 
-def starts_at_zero(problem: Problem) -> bool:
-    start = problem.start
-    return start is None or (start.norm == 0 if hasattr(start, "norm") else not start.any())
+def _given_rate(learning_rate: LearningRate | None, optimizer: Optimizer | None) -> LearningRate:
+    either = "Give either learning_rate or optimizer, such as saddlecast.optimizers.Adam(lr=1e-3)"
+    if optimizer is None:
+        if learning_rate is None:
+            raise TypeError(f"{either}.")
+        return learning_rate
+    if learning_rate is not None:
+        raise TypeError(f"{either}, and not both: an optimizer has its own lr.")
+    return optimizer.lr
+
+
+def _check_rule(rule: Rule, problem: Problem) -> None:
+    if rule == Rule.POLYAK_TEACHER and problem.teacher is None:
+        raise ValueError(
+            "'polyak-teacher' aims at the teacher, but hard labels and Samples have none. "
+            "Use 'polyak', which aims at the optimum."
+        )
+    if rule == Rule.LINE_SEARCH and problem.radius > 0 and _starts_at_zero(problem):
+        raise ValueError(
+            "'line-search' never leaves a zero start, where the attack makes the objective infinitely curved. "
+            "Give the problem a start, such as saddlecast.spectra.random_vector(d), or use 'polyak'."
+        )
+
+
+def _starts_at_zero(problem: Problem) -> bool:
+    if isinstance(problem.start, np.ndarray):
+        return not problem.start.any()
+    return problem.start is None or problem.start.norm == 0
+
+
+def _storable(rate: LearningRate) -> StorableRate:
+    """The rate itself, unless it holds the user's code."""
+    if isinstance(rate, str):
+        return rate
+    if not callable(rate):
+        return float(rate)
+    if not isinstance(rate, schedules.Schedule):
+        return _FUNCTION
+    try:
+        schedules._to_json(rate)
+    except TypeError:
+        return _FUNCTION
+    return rate

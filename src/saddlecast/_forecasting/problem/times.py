@@ -1,6 +1,7 @@
 """The times at which a run is measured, from whichever unit the user thinks in."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,34 +14,53 @@ from .problem import Problem
 _GRID_POINTS = 100
 
 
-def measuring_times(
-    problem: Problem,
-    batch_size: int,
-    times: ArrayLike | None,
-    steps: ArrayLike | None,
-    epochs: ArrayLike | None,
-    *,
-    shuffle: bool = False,
-) -> Array:
-    """Increasing times t = steps/d. A single number is a horizon, and becomes a log-spaced grid from 0."""
-    units = {"times": times, "steps": steps, "epochs": epochs}
-    given = {name: value for name, value in units.items() if value is not None}
-    if len(given) != 1:
-        raise TypeError(f"Give exactly one of times, steps and epochs, not {' and '.join(given) or 'none'}.")
-    ((name, value),) = given.items()
-    points = _increasing(name, finite_array(name, value, ndim=(0, 1)))
-    d = problem.dimension
-    if name != "times" and d == math.inf:
-        raise ValueError(f"At d = ∞ there are no {name} to count. Give times.")
-    if name == "epochs":
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """When to measure, in exactly one of three units: increasing points, or one number for the horizon."""
+
+    times: ArrayLike | None = None
+    steps: ArrayLike | None = None
+    epochs: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        only_one_of(times=self.times, steps=self.steps, epochs=self.epochs)
+
+    @property
+    def unit(self) -> str:
+        return only_one_of(times=self.times, steps=self.steps, epochs=self.epochs)
+
+    def in_times(self, problem: Problem, batch_size: int, *, shuffle: bool) -> Array:
+        """Increasing times t = steps/d. A horizon becomes a log-spaced grid from 0."""
+        unit = self.unit
+        points = _increasing(unit, finite_array(unit, getattr(self, unit), ndim=(0, 1)))
+        if unit != "times":
+            points = self._in_steps(points, problem, batch_size, shuffle) / problem.dimension
+        return points if points.ndim else _grid(float(points), problem.dimension)
+
+    def _in_steps(self, points: Array, problem: Problem, batch_size: int, shuffle: bool) -> Array:
+        if problem.dimension == math.inf:
+            raise ValueError(f"At d = ∞ there are no {self.unit} to count. Give times.")
+        if self.unit == "steps":
+            if np.any(points != np.round(points)):
+                raise ValueError(f"steps must be whole numbers, not {self.steps!r}.")
+            return points
         if not isinstance(problem.data, Samples):
             raise ValueError("epochs is for Samples: Gaussian data never repeats. Give times or steps.")
-        points = points * (len(problem.data) // batch_size if shuffle else len(problem.data) / batch_size)
-    if name == "steps" and np.any(points != np.round(points)):
-        raise ValueError(f"steps must be whole numbers, not {value!r}.")
-    if name != "times":
-        points = points / d
-    return points if points.ndim else _grid(float(points), d)
+        return points * steps_per_epoch(problem.data, batch_size, shuffle=shuffle)
+
+
+def only_one_of(**arguments: object) -> str:
+    """The name of the one argument that is not None."""
+    given = [name for name, value in arguments.items() if value is not None]
+    if len(given) != 1:
+        *others, last = arguments
+        raise TypeError(f"Give exactly one of {', '.join(others)} and {last}, not {' and '.join(given) or 'none'}.")
+    return given[0]
+
+
+def steps_per_epoch(samples: Samples, batch_size: int, *, shuffle: bool) -> float:
+    """A shuffled epoch drops its short last batch."""
+    return len(samples) // batch_size if shuffle else len(samples) / batch_size
 
 
 def steps_at(times: Array, dimension: float) -> Array:
@@ -53,7 +73,8 @@ def _increasing(name: str, points: Array) -> Array:
         raise ValueError(f"{name} must be above 0 when it is a horizon, not {points:g}.")
     if points.min() < 0:
         raise ValueError(f"{name} cannot be negative, but it holds {points.min():g}.")
-    if points.ndim and np.any(falls := np.diff(points) <= 0):
+    falls = np.diff(np.atleast_1d(points)) <= 0
+    if falls.any():
         i = int(falls.argmax())
         raise ValueError(f"{name} must be sorted and increasing, but {points[i]:g} is followed by {points[i + 1]:g}.")
     return points
@@ -61,7 +82,9 @@ def _increasing(name: str, points: Array) -> Array:
 
 def _grid(horizon: float, dimension: float) -> Array:
     """Times that fall on whole steps, so that a forecast and a simulation describe the same moments."""
-    inner = min(horizon * 1e-3, 0.1) * np.logspace(0, math.log10(max(1e3, 10 * horizon)), _GRID_POINTS)[:-1]
+    first = min(horizon * 1e-3, 0.1)
+    decades = math.log10(max(1e3, 10 * horizon))
+    inner = first * np.logspace(0, decades, _GRID_POINTS)[:-1]
     if dimension < math.inf:
         steps = steps_at(inner, dimension)
         inner = steps[steps < round(horizon * dimension)] / dimension

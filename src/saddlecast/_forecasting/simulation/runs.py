@@ -14,7 +14,8 @@ from saddlecast._forecasting.population.least_squares import ridge_twin
 from saddlecast._forecasting.population.minimizer import minimizer, polyak_goal
 from saddlecast._forecasting.population.observables import Observables, joined
 from saddlecast._forecasting.population.population import DIVERGENCE, Measurements, States
-from saddlecast._forecasting.problem.data import Samples
+from saddlecast._forecasting.problem.data import Samples, gaussians_in
+from saddlecast._forecasting.problem.problem import criterion_of
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.times import steps_at
 from saddlecast._kernels.bursts import Ending, next_budget
@@ -70,7 +71,7 @@ class Simulation:
         return going.trajectory()
 
     def generator(self, seed: np.random.SeedSequence) -> Generator:
-        return new_generator(seed, self.population.columns + len(self.run.problem._classes))
+        return new_generator(seed, self.population.columns + len(gaussians_in(self.run.problem.data)))
 
     def _ideal_rate(self, x: Array) -> tuple[float, Ending]:
         """As `Idealised`, for a model that is not compiled."""
@@ -98,10 +99,10 @@ class Simulation:
             shared = sampler, model.attack.compiled(forecast=False), state
             if not problem.classes:
                 return ScalarStepper(*shared, batch_size, unit, problem.loss._compiled(moments=False))
-            dtype = np.float64 if problem._classes else sampler.features.dtype
+            dtype = np.float64 if gaussians_in(problem.data) else sampler.features.dtype
             batch, scored = (
                 np.empty((batch_size, population.columns), dtype),
-                population.columns * bool(problem._classes),
+                population.columns * bool(gaussians_in(problem.data)),
             )
             return SoftmaxStepper(*shared, batch, unit, np.zeros(scored))
         rate_rule: Any = Scheduled(problem.ridge)
@@ -113,7 +114,7 @@ class Simulation:
         if self.method == "ridge-twin":
             rate_rule = Twin(population.spectra[0], population.teacher, problem.noise_std, radius, problem.ridge)
             radius = 0.0
-        attack = problem._norm.compiled(population.size - population.intercept)
+        attack = criterion_of(problem).norm.compiled(population.size - population.intercept)
         parts = sampler, rate_rule, attack, problem.loss._compiled(moments=False), radius
         if hasattr(sampler, "sample") and batch_size == 1 and not population.intercept:
             first, second = (aligned(np.zeros(population.size, np.float32)) for _ in range(2))

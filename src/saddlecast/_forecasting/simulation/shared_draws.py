@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
+from saddlecast._forecasting.problem.data import gaussians_in
 from saddlecast._kernels.generator import Generator
 from saddlecast._kernels.jit import aligned, borrowed, kernel, method
 from saddlecast._solvers.sgd.rates import Rule
@@ -53,7 +54,7 @@ def sharing(simulations: Sequence[Simulation]) -> list[list[Simulation]]:
     for one in simulations:
         run, population = one.run, one.population
         fits = run.batch_size * population.columns <= _BLOCK_NUMBERS
-        shares = run.problem._classes and run.rates.rule == Rule.TABLE and fits
+        shares = gaussians_in(run.problem.data) and run.rates.rule == Rule.TABLE and fits
         key = id(population), run.problem.noise_std, run.batch_size, one.stops[-1]
         groups.setdefault(key if shares else one, []).append(one)
     return list(groups.values())

@@ -23,6 +23,7 @@ from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.statistic import Statistic
 from saddlecast._forecasting.problem.support import require_plain
+from saddlecast._forecasting.problem.times import Timing
 from saddlecast._kernels.bursts import Ending, completed
 from saddlecast._solvers.sgd.rates import LearningRate, Rule
 from saddlecast.optimizers import Optimizer
@@ -69,7 +70,13 @@ def simulate(
         (8, 3)
     """
     run = Run.checked(
-        problem, learning_rate, batch_size, times, steps, epochs, statistics, optimizer=optimizer, shuffle=shuffle
+        problem,
+        Timing(times=times, steps=steps, epochs=epochs),
+        learning_rate=learning_rate,
+        optimizer=optimizer,
+        batch_size=batch_size,
+        shuffle=shuffle,
+        statistics=statistics,
     )
     runs, threads = count("runs", runs), joblib.cpu_count() if workers is None else count("workers", workers)
     check_simulation(run, method, runs)
@@ -150,4 +157,6 @@ def curves_of_runs(simulation: Simulation, trajectories: Sequence[Trajectory]) -
         )
     elif np.all(endings == Ending.CONVERGED):
         status, message = Status.CONVERGED, "Every run converged. Later times hold the last values."
-    return curves_from(run, simulation.population, measured, status=status, message=message, diverged=diverged)
+    return curves_from(
+        run, simulation.population, measured, status=status, message=message, diverged=diverged, method=method
+    )

@@ -11,7 +11,7 @@ import numpy as np
 
 from saddlecast import schedules, spectra
 from saddlecast._core.checks import choice, count, real, require_memory
-from saddlecast._forecasting.problem.data import Gaussian
+from saddlecast._forecasting.problem.data import Gaussian, gaussians_in
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._io.storage import check_version
 from saddlecast.losses import Huber
@@ -99,7 +99,11 @@ def _study(content: dict[str, Any], when: dict[str, Any], name: str) -> Study:
     grid["learning_rate"] = [
         schedules._from_json(one) if isinstance(one, dict) else one for one in grid["learning_rate"]
     ]
-    kind = "One Gaussian" if len(problem._classes) == 1 else f"A mixture of {len(problem._classes)} Gaussians"
+    kind = (
+        "One Gaussian"
+        if len(gaussians_in(problem.data)) == 1
+        else f"A mixture of {len(gaussians_in(problem.data))} Gaussians"
+    )
     return Study(
         title=str(content.get("title", name)),
         problem=problem,

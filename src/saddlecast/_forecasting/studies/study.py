@@ -14,7 +14,7 @@ from saddlecast._forecasting.problem.curves import Curves
 from saddlecast._forecasting.problem.data import Samples
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run, check_training
-from saddlecast._forecasting.problem.times import measuring_times
+from saddlecast._forecasting.problem.times import Timing
 from saddlecast._forecasting.simulation.simulating import check_simulation, simulate
 from saddlecast._forecasting.theory.forecasting import forecast
 from saddlecast._forecasting.theory.optima import Optimum, optimum
@@ -58,8 +58,7 @@ class Study:
         return any(len(values) != 1 for values in self.grid.values())
 
     def times(self, batch_size: int) -> Array:
-        units = (self.when.get(name) for name in ("times", "steps", "epochs"))
-        return measuring_times(self.problem, batch_size, *units, shuffle=self.shuffle)
+        return Timing(**self.when).in_times(self.problem, batch_size, shuffle=self.shuffle)
 
     def training(self, rate: Any) -> dict[str, Any]:
         """The arguments with which `forecast` and its kin train at one of the grid's rates."""
@@ -158,7 +157,7 @@ def carry_out(study: Study) -> Findings:
     runs = (DEFAULT_RUNS if problem.dimension <= 10**4 else 0) if study.runs is None else study.runs
     if runs:
         training = study.training(0.0 if rate in ("auto", "planned") else rate)
-        check_simulation(Run.checked(problem, batch_size=batch_size, times=times, **training), "sgd", runs)
+        check_simulation(Run.checked(problem, Timing(times=times), batch_size=batch_size, **training), "sgd", runs)
 
     def trial(learning_rate: LearningRate) -> Trial:
         shared: dict[str, Any] = study.training(learning_rate) | {"times": times, "batch_size": batch_size}
@@ -189,5 +188,5 @@ def carry_out(study: Study) -> Findings:
 def _time_unit(study: Study, batch_size: int) -> tuple[float, str]:
     problem = study.problem
     if isinstance(problem.data, Samples) and ("epochs" in study.when or study.shuffle) and not study.whole_fit:
-        return 1 / measuring_times(problem, batch_size, None, None, [1], shuffle=study.shuffle)[0], "epochs"
+        return 1 / Timing(epochs=[1]).in_times(problem, batch_size, shuffle=study.shuffle)[0], "epochs"
     return (problem.dimension, "steps") if study.optimizer or "times" not in study.when else (1.0, "time t = steps / d")

@@ -8,8 +8,8 @@ import numpy as np
 from saddlecast._core.checks import Array, choice
 from saddlecast._core.phrases import listing, plural
 from saddlecast._core.progress import progress_bar
-from saddlecast._forecasting.problem.data import Samples
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.data import CellNames, Samples, named_samples
+from saddlecast._forecasting.problem.problem import Origin, Problem, origin_of, with_origin
 from saddlecast._forecasting.theory.gaussian_fit import GaussianFit
 from saddlecast._io.tables.encoding import Numbers
 from saddlecast._io.tables.table import EncodedRows, Table
@@ -64,9 +64,8 @@ def study_of_table(
         )
 
     def samples(which: Any) -> Samples:
-        some = Samples(rows.features[which], targets(rows.targets[which]))
-        some._columns, some._row_numbers = table.feature_names, rows.rows[which]
-        return some
+        names = CellNames(table.feature_names, rows.rows[which])
+        return named_samples(rows.features[which], targets(rows.targets[which]), names)
 
     held = rng.permutation(len(rows.rows)) < round(holdout * len(rows.rows))
     if table.classes:  # Every class keeps a row to train on.
@@ -74,7 +73,9 @@ def study_of_table(
     problem = Problem(samples(~held), radius=0.0, validation=samples(held) if held.any() else None, **settings)
     grid = {"learning_rate": ["auto"], "ridge": [0.0], "batch_size": [1], **grid}
     if whole_fit is not None:
-        problem = problem._with(_heavy_rows=whole_fit._heavy_rows)
+        origin = origin_of(whole_fit)
+        assert origin is not None
+        problem = with_origin(problem, Origin(origin.heavy_rows), fit_intercept=intercept)
         if "epochs" in when:
             when = {"epochs": when["epochs"] * table.row_count / most_rows}
     kept_out = f", of which {held.sum():,} are held out" if held.any() else ""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saddlecast._core.checks import Array, choice, real, require_memory
+from saddlecast._core.checks import Array, require_memory
 from saddlecast._core.outcome import Status, warn
 from saddlecast._core.progress import progress_bar
 from saddlecast._forecasting.engine.integral_equations import solve_integral_equations
@@ -22,16 +22,17 @@ from saddlecast._forecasting.population.observables import Observables, curves_f
 from saddlecast._forecasting.population.population import Measurements, States
 from saddlecast._forecasting.population.stability import slow_divergence
 from saddlecast._forecasting.problem.curves import Curves
+from saddlecast._forecasting.problem.data import gaussians_in
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.statistic import Statistic
 from saddlecast._forecasting.problem.support import require_plain
+from saddlecast._forecasting.problem.times import Timing
 from saddlecast._solvers.sgd.rates import LearningRate, Rule
 from saddlecast.optimizers import Optimizer
 
 from .optima import optimum
 
-METHODS = ("ode", "volterra", "ridge-twin")
 _RECURSION_TOLERANCE = 1e-3
 
 
@@ -80,12 +81,17 @@ def forecast(
         >>> round(float(sc.forecast(problem, learning_rate=0.5, times=20).adversarial_risk[-1]), 4)
         0.0763
     """
-    choice("method", method, METHODS)
     run = Run.checked(
-        problem, learning_rate, batch_size, times, steps, epochs, statistics, optimizer=optimizer, shuffle=shuffle
+        problem,
+        Timing(times=times, steps=steps, epochs=epochs),
+        learning_rate=learning_rate,
+        optimizer=optimizer,
+        batch_size=batch_size,
+        shuffle=shuffle,
+        statistics=statistics,
+        method=method,
+        tolerance=tolerance,
     )
-    if tolerance is not None:
-        run = dataclasses.replace(run, tolerance=real("tolerance", tolerance, low=1e-12, high=0.1))
     with progress_bar(float(run.times[-1]), "forecast", unit="t", show=progress) as bar:
         curves, reasons = quiet_forecast(run, method, bar.update)
     return warn_of(curves, reasons)
@@ -101,7 +107,7 @@ def quiet_forecast(
     run: Run, method: str = "ode", report: Callable[[float], object] | None = None
 ) -> tuple[Curves, list[str]]:
     """The curves, and the reasons to doubt them."""
-    if not run.problem._classes:
+    if not gaussians_in(run.problem.data):
         require_memory(
             f"A forecast at {run.times.size:,} times", 24 * run.times.size * run.problem.dimension, "Ask for fewer."
         )
@@ -118,7 +124,9 @@ def _by_recursion(run: Run, report: Callable[[float], object] | None) -> tuple[C
     (measured, status, message, *_), passes = solve_recursion(
         run, model, Observables(run, model, keep_means=True), report
     )
-    curves = curves_from(run, population, measured, status=status, message=message, diverged=status == Status.DIVERGED)
+    curves = curves_from(
+        run, population, measured, status=status, message=message, diverged=status == Status.DIVERGED, method="ode"
+    )
     return curves, doubts_about_recursion(run, model, passes)
 
 
@@ -135,9 +143,10 @@ def finish(run: Run, solution: Solution, method: str) -> tuple[Curves, list[str]
         status=status,
         message=message,
         diverged=status == Status.DIVERGED,
+        method=method,
         find_distances=None
         if at_hand
-        else functools.partial(_distances, dataclasses.replace(run, statistics=None), method),
+        else functools.partial(_distances, dataclasses.replace(run, statistics={}), method),
     )
     if status == Status.CONVERGED and run.rates.rule == Rule.LINE_SEARCH and _jammed(problem, curves):
         message = "Line search jammed at a kink of the objective, short of the optimum. Use 'polyak', or a plan."
@@ -163,7 +172,7 @@ def solution_of(
         model = population.model(problem, run.batch_size, goal, run.tolerance or population.default_tolerance)
         if model.costly and run.tolerance is None:  # Adaptive quadrature is itself no more accurate than this.
             model = dataclasses.replace(model, tolerance=max(population.default_tolerance, 1e-7))
-        observables = Observables(run, model, optimum=optimum, keep_means=not problem._classes)
+        observables = Observables(run, model, optimum=optimum, keep_means=not gaussians_in(problem.data))
 
         def measure(states: States) -> Measurements:
             measured = observables(states)

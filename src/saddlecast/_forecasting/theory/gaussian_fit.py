@@ -9,9 +9,10 @@ from scipy.linalg import pinvh
 
 from saddlecast._core.checks import Array, require_memory
 from saddlecast._core.moments import RunningMoments
-from saddlecast._forecasting.problem.data import Gaussian, Samples
+from saddlecast._forecasting.problem.data import CellNames, Gaussian, Samples, names_of
 from saddlecast._forecasting.problem.heavy_rows import HeavyRows
-from saddlecast._forecasting.problem.problem import Problem, check_problem
+from saddlecast._forecasting.problem.problem import Origin, Problem, cached, check_problem, criterion_of, with_origin
+from saddlecast._forecasting.problem.targets import numeric_targets
 
 _BLOCK_FLOATS = 2**21
 _NEGLIGIBLE_MEAN = 1e-7  # In standard deviations. Centring in single precision leaves this much.
@@ -35,12 +36,16 @@ def fit_gaussian(problem: Problem, *, pooled: bool = True) -> Problem:
         raise ValueError("fit_gaussian takes a problem on Samples, and this one is Gaussian already.")
 
     def fitted() -> Problem:
-        fit = GaussianFit(classifies=problem._classifies, column_names=samples._columns, classes=len(problem.classes))
-        fit.add(samples.features, problem._numeric_targets(samples), samples._row_numbers)
+        fit = GaussianFit(
+            classifies=criterion_of(problem).classifies,
+            column_names=names_of(samples).columns,
+            classes=len(problem.classes),
+        )
+        fit.add(samples.features, numeric_targets(problem, samples), names_of(samples).rows)
         kept = {name: getattr(problem, name) for name in ("fit_intercept", "loss", "start", "norm", "budgets")}
         return fit.problem(pooled=pooled, **kept)
 
-    return problem._cached(("Gaussian fit", bool(pooled)), fitted).replace(radius=problem.radius, ridge=problem.ridge)
+    return cached(problem, ("Gaussian fit", bool(pooled)), fitted).replace(radius=problem.radius, ridge=problem.ridge)
 
 
 class GaussianFit:
@@ -58,7 +63,7 @@ class GaussianFit:
         rows, d = features.shape
         require_memory(f"The Gaussian fit of {d:,} columns", 64 * d * d, "Use fewer columns.")
         numbers = self.rows + np.arange(rows) if row_numbers is None else row_numbers
-        heavy = HeavyRows.of(features, numbers, self._column_names)
+        heavy = HeavyRows.of(features, CellNames(self._column_names, numbers))
         self._heavy_rows = heavy if self._heavy_rows is None else self._heavy_rows.merged(heavy)
         self.rows += rows
         size = max(_BLOCK_FLOATS // d, 256)
@@ -76,7 +81,8 @@ class GaussianFit:
             problem = Problem(data, radius=radius, teacher=teacher, noise_std=noise_std, **settings)
             # With everything centred an intercept has nothing to learn, and without one the closed forms apply.
             fit_intercept &= data.mean is not None or intercept != 0
-        return problem._with(fit_intercept=fit_intercept, _teacher_intercept=intercept, _heavy_rows=self._heavy_rows)
+        assert self._heavy_rows is not None
+        return with_origin(problem, Origin(self._heavy_rows, intercept), fit_intercept=fit_intercept)
 
     def _classes(self, pooled: bool) -> list[Gaussian]:
         groups = {label: group for label, group in self._groups.items() if group.count}

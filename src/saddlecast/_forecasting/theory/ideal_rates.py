@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population import GaussianPopulation, Population
-from saddlecast._forecasting.population.least_squares import LeastSquares, effective, why_not_least_squares
+from saddlecast._forecasting.population.least_squares import LeastSquares, effective
 from saddlecast._forecasting.population.minimizer import minimizer, polyak_goal
 from saddlecast._forecasting.population.population import Measurements, States
 from saddlecast._forecasting.problem.curves import Curves
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run
-from saddlecast._forecasting.problem.support import require_plain
+from saddlecast._forecasting.problem.support import is_least_squares, require_plain
+from saddlecast._forecasting.problem.times import Timing
 from saddlecast._solvers.sgd.rates import LearningRate, Rule
 
 from .forecasting import finish, solution_of, warn_of
@@ -63,7 +64,7 @@ def ideal_rates(problem: Problem, *, learning_rate: LearningRate, times: ArrayLi
 
     The arguments are those of `forecast`. To train under one of the rules, give its name as the `learning_rate`.
     """
-    run = Run.checked(problem, learning_rate, batch_size, times)
+    run = Run.checked(problem, Timing(times=times), learning_rate=learning_rate, batch_size=batch_size)
     require_plain("ideal_rates", run.why_not_plain, "Use plan.")
     polyak_goal(run)  # It refuses Polyak's rule where there is no optimum.
     best = minimizer(problem)
@@ -84,7 +85,7 @@ def _measure(
         found["polyak_teacher"] = model.ideal_rates(Rule.POLYAK_TEACHER, states)
     if optimum is not None:
         found["polyak"] = population.model(problem, run.batch_size, optimum).ideal_rates(Rule.POLYAK, states)
-        if why_not_least_squares(problem) is None:
+        if is_least_squares(problem):
             assert isinstance(population, GaussianPopulation)
             with np.errstate(divide="ignore", invalid="ignore"):
                 found |= _parts(run, LeastSquares(problem, population), optimum, states, measured)

@@ -11,13 +11,13 @@ from saddlecast._core.outcome import Status, warn
 from saddlecast._forecasting.engine.trust import doubts_about_limit
 from saddlecast._forecasting.population import Population, mixture_of, population_of
 from saddlecast._forecasting.population.drift import State
-from saddlecast._forecasting.population.least_squares import effective, why_not_least_squares
+from saddlecast._forecasting.population.least_squares import effective
 from saddlecast._forecasting.population.minimizer import minimizer
 from saddlecast._forecasting.population.newton import minimize_mean
 from saddlecast._forecasting.population.population import States
 from saddlecast._forecasting.population.stability import max_learning_rate, stationary_covariance
 from saddlecast._forecasting.problem.problem import Problem, check_problem
-from saddlecast._forecasting.problem.support import require_plain, why_not_plain
+from saddlecast._forecasting.problem.support import is_least_squares, require_plain, why_not_plain
 from saddlecast._solvers.sgd.rates import constant_rate
 from saddlecast.schedules import PerStep
 
@@ -65,7 +65,7 @@ def limit(problem: Problem, *, learning_rate: float | PerStep, batch_size: int =
         raise TypeError("limit needs a constant learning_rate. For a schedule or an idealised rule, use forecast.")
     rate = positive("learning_rate", constant_rate(learning_rate, problem.dimension))
     batch_size = count("batch_size", batch_size)
-    closed_form = why_not_least_squares(problem) is None
+    closed_form = is_least_squares(problem)
     state, status, message = (_least_squares if closed_form else _stationary)(problem, rate, batch_size)
     if not status.success:
         warn(message)

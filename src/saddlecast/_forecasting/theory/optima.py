@@ -6,10 +6,11 @@ from typing import Any
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status, warn
 from saddlecast._forecasting.population import Population
-from saddlecast._forecasting.population.least_squares import LeastSquares, why_not_least_squares
+from saddlecast._forecasting.population.least_squares import LeastSquares
 from saddlecast._forecasting.population.minimizer import minimizer
 from saddlecast._forecasting.population.population import States
-from saddlecast._forecasting.problem.problem import Problem, check_problem
+from saddlecast._forecasting.problem.problem import Problem, check_problem, criterion_of
+from saddlecast._forecasting.problem.support import is_least_squares
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -66,7 +67,7 @@ def optimum(problem: Problem) -> Optimum:
     found, extras = minimizer(problem), {}
     if not found.status.success:
         warn(found.message)
-    if why_not_least_squares(problem) is None:
+    if is_least_squares(problem):
         theory = LeastSquares.of(problem)
         ridge, regime = theory.optimal_ridge()
         extras = {"effective_ridge": ridge, "regime": regime, "thresholds": theory.thresholds()}
@@ -86,4 +87,4 @@ def figures_at(problem: Problem, population: Population, states: States) -> dict
         "risk": found["risk"],
         "objective": found["adversarial_risk"] + 0.5 * problem.ridge * squared_norm,
         "squared_norm": squared_norm,
-    } | {name: found[name] if problem._classifies else None for name in ("accuracy", "robust_accuracy")}
+    } | {name: found[name] if criterion_of(problem).classifies else None for name in ("accuracy", "robust_accuracy")}

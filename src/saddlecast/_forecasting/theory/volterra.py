@@ -11,6 +11,7 @@ from saddlecast._forecasting.population import mixture_of
 from saddlecast._forecasting.problem.curves import Curves
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run
+from saddlecast._forecasting.problem.times import Timing
 from saddlecast._solvers.sgd.rates import LearningRate
 
 from .forecasting import finish, solution_of, warn_of
@@ -69,7 +70,7 @@ def volterra(problem: Problem, *, learning_rate: LearningRate, times: ArrayLike,
 
     The arguments are those of `forecast`, whose `method="volterra"` gives the solution alone.
     """
-    run = Run.checked(problem, learning_rate, batch_size, times)
+    run = Run.checked(problem, Timing(times=times), learning_rate=learning_rate, batch_size=batch_size)
     solution = solution_of(run, "volterra", None)
     terms = {name: solution.measured[key] for name, key in _MEASURED_AS.items()}
     return Volterra(curves=warn_of(*finish(run, solution, "volterra")), _run=run, **terms)

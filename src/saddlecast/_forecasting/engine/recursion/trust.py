@@ -7,7 +7,7 @@ from saddlecast._forecasting.engine.trust import MOST_NEGLECTED, overshoot
 from saddlecast._forecasting.population.population import Model, States
 from saddlecast._forecasting.population.rows.closure import neglected_terms
 from saddlecast._forecasting.population.rows.model import RowModel
-from saddlecast._forecasting.problem.data import Samples
+from saddlecast._forecasting.problem.data import Samples, gaussians_in
 from saddlecast._forecasting.problem.run import Run
 
 from .solver import Pass
@@ -29,7 +29,7 @@ def doubts_about_recursion(run: Run, model: Model, passes: list[Pass]) -> list[s
     if not adaptive and (reasons := overshoot(problem, run.batch_size, rate, unit)):
         return reasons
     moments = population.second_moments[: population.columns]
-    correlated = population.basis is None and (not problem._classes or not population.diagonal)
+    correlated = population.basis is None and (not gaussians_in(problem.data) or not population.diagonal)
     tests = {
         "one step covers {:.0%} of the way along the sharpest direction": (
             max(one.lr * one.top_curvature for one in passes) * (not adaptive),

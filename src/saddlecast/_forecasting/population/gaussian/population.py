@@ -18,7 +18,9 @@ from saddlecast._forecasting.population.population import (
     States,
     leading_directions,
 )
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.data import gaussians_in
+from saddlecast._forecasting.problem.problem import Problem, criterion_of, teacher_intercept_of
+from saddlecast._forecasting.problem.targets import gaussian_targets
 from saddlecast._kernels.jit import aligned
 from saddlecast.losses import ScoreLaw, expect
 
@@ -58,7 +60,7 @@ class GaussianPopulation(Population):
         return MixtureModel(problem, self, batch_size, goal, tolerance)
 
     def sampler(self, problem: Problem, epoch: int = 0) -> DiagonalSampler | FullSampler:
-        link = problem._link.address if problem._link else 0
+        link = criterion_of(problem).link.address if criterion_of(problem).link else 0
         targets = Targets(np.cumsum(self.weights), self.labels, aligned(self.teacher), problem.noise_std, link)
         if not self.diagonal:
             return FullSampler(targets, self._roots, self.class_means)
@@ -135,7 +137,7 @@ class MixtureModel(Model):
         population, problem = self.population, self.problem
         kind = DiagonalMixture if population.diagonal else FullMixture
         data = population.classes, population.covariances, population.noises / self.batch_size
-        return kind(self.coordinates, problem._supervision(), problem.radius, problem.ridge, *data)
+        return kind(self.coordinates, criterion_of(problem).supervision(), problem.radius, problem.ridge, *data)
 
     @property
     def costly(self) -> bool:
@@ -146,7 +148,7 @@ class MixtureModel(Model):
         return float(self.population.second_moments @ self.population.teacher**2 + self.problem.noise_std**2)
 
     def evaluate(self, state: State) -> tuple[float, DriftDiffusion]:
-        if not self.problem._isotropic:
+        if not criterion_of(self.problem).isotropic:
             return super().evaluate(state)
         terms = self.empty_terms()
         return evaluate(self.compiled, state, terms), terms
@@ -171,7 +173,7 @@ class MixtureModel(Model):
     def measure(self, states: States) -> Measurements:
         population, extra = self.population, np.zeros((len(states.offsets), len(self.population.weights)))
         variances = population.variances(states.covariances)
-        if self.problem._isotropic:  # Coordinates may then be compressed.
+        if criterion_of(self.problem).isotropic:  # Coordinates may then be compressed.
             reaches = self.problem.radius * np.sqrt(population.squared_norms(states))
         else:
             reaches = self.attack.reaches(population.means(states), variances)
@@ -186,7 +188,7 @@ class MixtureModel(Model):
         population = self.population
         if terms.curvature.size == population.size and not population.diagonal:
             return self._column_hessian(state, terms.curvature)
-        if not self.problem._isotropic:
+        if not criterion_of(self.problem).isotropic:
             return terms.curvature
         curvature, within = population.variances(terms.curvature), population.weights @ population.spectra
         typical = np.abs(curvature).sum() / within.sum() if within.any() else 1.0
@@ -206,7 +208,7 @@ class MixtureModel(Model):
 
 
 def gaussian_population(problem: Problem, rotate: bool) -> GaussianPopulation:
-    classes, d, extra = problem._classes, int(problem.dimension), int(problem.fit_intercept)
+    classes, d, extra = gaussians_in(problem.data), int(problem.dimension), int(problem.fit_intercept)
     weights = np.array([one.weight for one in classes])
     weights /= weights.sum()
     covariances, basis = _common_basis([one.covariance for one in classes], weights, rotate)
@@ -215,7 +217,7 @@ def gaussian_population(problem: Problem, rotate: bool) -> GaussianPopulation:
         rotated = np.zeros(d) if vector is None else vector if basis is None else vector @ basis
         return np.append(rotated, [intercept] * extra)
 
-    teacher = placed(problem.teacher, problem._teacher_intercept)
+    teacher = placed(problem.teacher, teacher_intercept_of(problem))
     start = placed(problem.start)
     anchor = float(2 * (start @ teacher) > teacher @ teacher)  # Zero or the teacher, whichever is nearer.
     return GaussianPopulation(
@@ -227,7 +229,7 @@ def gaussian_population(problem: Problem, rotate: bool) -> GaussianPopulation:
         intercept=problem.fit_intercept,
         basis=basis,
         weights=weights,
-        labels=problem._class_targets,
+        labels=gaussian_targets(problem),
         covariances=np.pad(covariances, [(0, 0)] + [(0, 1)] * (covariances.ndim - 1)) if extra else covariances,
         class_means=np.array([placed(one.mean, 1.0) for one in classes]),
         shares=np.append(np.full(d, 1 / d), [0.0] * extra),

@@ -14,6 +14,7 @@ from scipy.special import ndtr
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population.drift import DataTerms, DriftDiffusion, State
 from saddlecast._forecasting.population.population import MEASURES, Measurements, Model, States
+from saddlecast._forecasting.problem.problem import criterion_of
 
 from .design import FLOAT32_ERROR, Design, ScaledMatrix
 
@@ -99,6 +100,6 @@ class RowModel(Model):
             for row, reach in ((2, 0.0), (0, reaches[i])):
                 found = loss._expectations(score, std, targets, reach, self.tolerance)
                 table[row, i] = found[0].mean()
-                if self.problem._classifies:
+                if criterion_of(self.problem).classifies:
                     table[row + 1, i] = ndtr((targets * score - reach) / (std + 1e-140)).mean()
             table[4, i] = found[2] @ top / top.size

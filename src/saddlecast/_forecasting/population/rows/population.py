@@ -10,6 +10,7 @@ from saddlecast._forecasting.population.population import EXACT, Population
 from saddlecast._forecasting.population.sampling import RandomRows
 from saddlecast._forecasting.problem.data import Samples
 from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.targets import numeric_targets
 
 from .basis import eigenbasis
 from .design import Design
@@ -53,7 +54,7 @@ def row_population(problem: Problem, samples: Samples, *, rotate: bool) -> RowPo
     offset = np.append(start if basis is None else start @ basis, [0.0] * intercept)
 
     def design(some: Samples) -> Design:
-        return Design(some.features, basis, problem.fit_intercept, problem._numeric_targets(some))
+        return Design(some.features, basis, problem.fit_intercept, numeric_targets(problem, some))
 
     return RowPopulation(
         dimension=d,

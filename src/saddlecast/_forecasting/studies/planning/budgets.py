@@ -14,6 +14,7 @@ from saddlecast._forecasting.population.minimizer import minimizer
 from saddlecast._forecasting.problem.problem import Problem, check_problem
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.support import require_plain, why_not_plain
+from saddlecast._forecasting.problem.times import Timing
 from saddlecast._forecasting.theory.forecasting import quiet_forecast
 from saddlecast._forecasting.theory.optima import optimum
 from saddlecast._solvers.sgd.rates import LearningRate
@@ -72,7 +73,9 @@ def samples_needed(
         with progress_bar(None, "plan", unit="trial", show=progress) as bar:
             horizon, learning_rate = _shortest_plan(problem, batch_size, target, bar.update)
     times = np.unique(np.linspace(0, horizon, 200))
-    curves, reasons = quiet_forecast(Run.checked(problem, learning_rate, batch_size, times))
+    curves, reasons = quiet_forecast(
+        Run.checked(problem, Timing(times=times), learning_rate=learning_rate, batch_size=batch_size)
+    )
     for reason in reasons:
         warn(reason)
     steps = None if curves.step is None else int(curves.step[-1])
@@ -89,7 +92,9 @@ def _first_crossing(problem: Problem, learning_rate: LearningRate, batch_size: i
     """Look ten times further each time, and then zoom in on the first time at or under the target."""
     for end in np.geomspace(1, _LONGEST, 8):
         times = np.append(0, np.geomspace(1e-4, end, 400))
-        curves = quiet_forecast(Run.checked(problem, learning_rate, batch_size, times))[0]
+        curves = quiet_forecast(
+            Run.checked(problem, Timing(times=times), learning_rate=learning_rate, batch_size=batch_size)
+        )[0]
         risks = curves.adversarial_risk
         if risks.min() <= target:
             break
@@ -107,14 +112,24 @@ def _first_crossing(problem: Problem, learning_rate: LearningRate, batch_size: i
     if (first := int(np.argmax(risks <= target))) == 0:
         return 0.0
     times = np.unique([_whole_steps(problem, t) for t in np.linspace(times[first - 1], times[first], 400)])
-    reached = quiet_forecast(Run.checked(problem, learning_rate, batch_size, times))[0].adversarial_risk <= target
+    reached = (
+        quiet_forecast(Run.checked(problem, Timing(times=times), learning_rate=learning_rate, batch_size=batch_size))[
+            0
+        ].adversarial_risk
+        <= target
+    )
     return float(times[reached.argmax() if reached.any() else -1])
 
 
 def _shortest_plan(
     problem: Problem, batch_size: int, target: float, report: Callable[[int], object]
 ) -> tuple[float, LearningRate]:
-    if quiet_forecast(Run.checked(problem, 0.0, batch_size, [0.0]))[0].adversarial_risk[0] <= target:
+    if (
+        quiet_forecast(Run.checked(problem, Timing(times=[0.0]), learning_rate=0.0, batch_size=batch_size))[
+            0
+        ].adversarial_risk[0]
+        <= target
+    ):
         return 0.0, 0.0
     floor = optimum(problem).adversarial_risk if minimizer(problem).status.success else 0.0
     if target <= floor:

@@ -15,13 +15,13 @@ from saddlecast._core.outcome import ComputationError, warn
 from saddlecast._core.progress import progress_bar
 from saddlecast._forecasting.engine.trust import heavy_row_rate
 from saddlecast._forecasting.population import population_of
-from saddlecast._forecasting.population.least_squares import why_not_least_squares
 from saddlecast._forecasting.population.stability import max_learning_rate
 from saddlecast._forecasting.problem.data import Samples
-from saddlecast._forecasting.problem.problem import Problem, check_problem
+from saddlecast._forecasting.problem.problem import Problem, check_problem, origin_of
 from saddlecast._forecasting.problem.run import Run, check_training
-from saddlecast._forecasting.problem.support import PLAIN_SGD, why_not_plain
-from saddlecast._forecasting.problem.times import measuring_times
+from saddlecast._forecasting.problem.support import PLAIN_SGD, is_least_squares, why_not_plain
+from saddlecast._forecasting.problem.targets import numeric_targets
+from saddlecast._forecasting.problem.times import Timing
 from saddlecast._forecasting.theory.forecasting import quiet_forecast
 from saddlecast._forecasting.theory.optima import optimum
 from saddlecast.optimizers import Optimizer
@@ -79,7 +79,9 @@ def plan(
     positive(*given.popitem())
     batch_size = count("batch_size", batch_size)
     check_training(problem, batch_size, optimizer, shuffle)
-    horizon = float(measuring_times(problem, batch_size, horizon, steps, epochs, shuffle=shuffle)[-1])
+    horizon = float(
+        Timing(times=horizon, steps=steps, epochs=epochs).in_times(problem, batch_size, shuffle=shuffle)[-1]
+    )
     with progress_bar(None, "plan", unit="trial", show=progress) as bar:
         schedule, _, caveat = Planner(problem, batch_size, bar.update, optimizer, shuffle).search(horizon)
     if caveat:
@@ -114,7 +116,7 @@ class Planner:
                 problem.dimension * moments, batch_size
             )
         self._patience = 3e5  # Tuned: the solver steps that may go to failed forecasts before any has succeeded.
-        self._floor = optimum(problem).objective if self._plain and why_not_least_squares(problem) is None else 0.0
+        self._floor = optimum(problem).objective if self._plain and is_least_squares(problem) else 0.0
 
     def search(
         self, horizon: float, *, constant: bool = False, trusted: bool = False
@@ -133,7 +135,7 @@ class Planner:
         if best.objective == math.inf:
             raise ComputationError(_NO_SCHEDULE)
         if self._held_back(knots, best):
-            free = runs and not trusted and self._problem._heavy_rows is None  # A Gaussian fit draws no heavy rows.
+            free = runs and not trusted and origin_of(self._problem) is None  # A Gaussian fit draws no heavy rows.
             best, caveat = (self._coordinate_descent(knots, best.rates, runs), "") if free else (best, _HELD_BACK)
         return Piecewise(times=knots.tolist(), rates=best.rates.tolist()), best, caveat
 
@@ -150,10 +152,12 @@ class Planner:
     def _undoubted_rate(self, horizon: float) -> float:
         """The first of ever smaller rates, round in PyTorch's units, whose forecast has no warning early on."""
         problem, d, batch_size = self._problem, self._problem.dimension, self._batch_size
-        settings: dict[str, Any] = {"times": [min(horizon, 300 / d)], "shuffle": self._shuffle}
+        settings: dict[str, Any] = {"timing": Timing(times=[min(horizon, 300 / d)]), "shuffle": self._shuffle}
         for rate in 0.5 * self._natural_rate / d / 2.0 ** np.arange(12):
             optimizer = dataclasses.replace(self._optimizer, lr=(lr := float(f"{rate:.1g}")))
-            curves, doubts = quiet_forecast(Run.checked(problem, None, batch_size, optimizer=optimizer, **settings))
+            curves, doubts = quiet_forecast(
+                Run.checked(problem, batch_size=batch_size, optimizer=optimizer, **settings)
+            )
             if curves.success and not doubts:
                 break
         return lr * d
@@ -181,7 +185,7 @@ class Planner:
         """A long run is approached from below. On rows, Polyak's factor f/g² at zero carries the targets' units."""
         rate = self._natural_rate * min(0.5, 1000 / np.trapezoid(shape, knots))
         if isinstance(samples := self._problem.data, Samples) and not self._problem.classes:
-            values, slopes = self._problem.loss._evaluate(0.0, self._problem._numeric_targets(samples), 0.0)
+            values, slopes = self._problem.loss._evaluate(0.0, numeric_targets(self._problem, samples), 0.0)
             rate *= (np.abs(values).mean() or 1.0) / (np.mean(slopes**2) or 1.0)
         return shape * rate
 

@@ -13,7 +13,7 @@ from saddlecast._forecasting.engine.trust import heavy_row_rate, sharpest_truste
 from saddlecast._forecasting.population import GaussianPopulation, Population, population_of
 from saddlecast._forecasting.population.observables import Observables
 from saddlecast._forecasting.population.population import Measurements
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.problem import Problem, cached
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.simulation.runs import Simulation
 from saddlecast._solvers.sgd.rates import Rates, Rule, line_table
@@ -46,7 +46,12 @@ class Forecasts:
         """Without `watch`, only the end is measured, and there are no caps."""
         places = np.arange(1, (knots.size - 1) * _LOOKS_PER_PIECE + 1) / _LOOKS_PER_PIECE
         times = np.interp(places, np.arange(knots.size), knots) if watch else knots[-1:]
-        run = Run(self.problem, times, Rates(Rule.TABLE, line_table(knots, rates), times), self.batch_size)
+        run = Run(
+            problem=self.problem,
+            times=times,
+            rates=Rates(Rule.TABLE, line_table(knots, rates), times),
+            batch_size=self.batch_size,
+        )
         measured, status, _, steps, _ = solve(self._model, run.rates, times, Observables(run, self._model))
         caps = self._caps(measured["sharpness"]) if watch else knots[:0]
         ends = (math.inf, math.inf) if status in (Status.DIVERGED, Status.STALLED) else _final(self.problem, measured)
@@ -73,7 +78,14 @@ class Runs:
 
     def __call__(self, knots: Array, rates: Array) -> Outcome:
         table = Rates(Rule.TABLE, line_table(knots, rates), rates[-1:])
-        run = Run(self.problem, knots[-1:], table, self.batch_size, optimizer=self.optimizer, shuffle=self.shuffle)
+        run = Run(
+            problem=self.problem,
+            times=knots[-1:],
+            rates=table,
+            batch_size=self.batch_size,
+            optimizer=self.optimizer,
+            shuffle=self.shuffle,
+        )
         simulation = Simulation(run, "sgd", 1, distances=False)
         objective, risk = np.mean([_final(self.problem, simulation(seed).measured) for seed in self.seeds], axis=0)
         return Outcome(rates, objective if np.isfinite(objective) else math.inf, risk, np.full(knots.size, math.inf))
@@ -88,7 +100,7 @@ def forecasts_of(problem: Problem, batch_size: int) -> list[Forecasts]:
     """Forecasts of the problem, after those of a cheaper surrogate if the covariances call for one."""
     if not isinstance(exact := population_of(problem), GaussianPopulation):
         return [Forecasts(problem, exact, batch_size)]
-    small, faithful = problem._cached("surrogate", lambda: _small_population(exact))
+    small, faithful = cached(problem, "surrogate", lambda: _small_population(exact))
     populations = [small] if faithful else [small, next(exact.resolutions())[0]]
     return [Forecasts(problem, one, batch_size) for one in populations]
 

@@ -10,7 +10,8 @@ import pandas as pd
 
 from saddlecast import schedules
 from saddlecast._core.phrases import plural
-from saddlecast._forecasting.problem.curves import Curves
+from saddlecast._forecasting.problem.curves import Curves, columns_of
+from saddlecast._forecasting.problem.problem import criterion_of
 from saddlecast._forecasting.studies.study import Findings, Study
 from saddlecast._io.page import Page, Section, TextTable
 from saddlecast._io.spreadsheet import write_csv
@@ -151,7 +152,7 @@ def _settings(study: Study, found: Findings) -> dict[str, str]:
     extras = {"ridge": problem.ridge, "label noise": problem.noise_std}
     loss = [problem.loss.name, *(f"{name} {value:g}" for name, value in extras.items() if value)]
     return {
-        "Attack": f"{problem._norm.symbol}, of radius {problem.radius:g}",
+        "Attack": f"{criterion_of(problem).norm.symbol}, of radius {problem.radius:g}",
         "Loss": ", ".join([*loss, *["with an intercept"] * problem.fit_intercept]),
         "Optimizer": _optimizer(study, whole=True) + ", in shuffled epochs" * study.shuffle,
         "Learning rate": described,
@@ -180,7 +181,7 @@ def _final_table(found: Findings) -> TextTable:
 
 def _curves(found: Findings) -> pd.DataFrame:
     """The forecast under the curves' own names, and beside it the other lines under prefixes."""
-    columns = found.main.forecast._columns(("learning_rate", *_FIGURES))
+    columns = columns_of(found.main.forecast, ("learning_rate", *_FIGURES))
     for prefix, curves in _others(found).items():
         for name, values in _named(curves).items():
             if values.ndim == 1:

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from saddlecast._core.digest import digest
-from saddlecast._forecasting.problem.data import Samples
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.data import Samples, gaussians_in
+from saddlecast._forecasting.problem.problem import Problem, criterion_of, teacher_intercept_of
+from saddlecast._forecasting.problem.targets import numeric_targets
 from saddlecast._io.storage import PathLike, read_document, replacing, write_document
 from saddlecast.losses import UserFunction
 
@@ -54,11 +55,13 @@ class Folder:
 
 def fingerprint(problem: Problem) -> str:
     """A digest of all that a grid does not vary, apart from the user's functions."""
-    parts = [problem.loss, problem.fit_intercept, problem._teacher_intercept, problem.teacher, problem.start]
-    parts += [part for one in problem._classes for part in (one.covariance, one.mean, one.weight, one.label)]
+    parts = [problem.loss, problem.fit_intercept, teacher_intercept_of(problem), problem.teacher, problem.start]
+    parts += [part for one in gaussians_in(problem.data) for part in (one.covariance, one.mean, one.weight, one.label)]
     for samples in (problem.data, problem.validation):
-        parts += [samples.features, problem._numeric_targets(samples)] if isinstance(samples, Samples) else []
-    parts += [] if problem._isotropic else [problem.norm, problem.budgets]  # So that stored digests stay valid.
+        parts += [samples.features, numeric_targets(problem, samples)] if isinstance(samples, Samples) else []
+    parts += (
+        [] if criterion_of(problem).isotropic else [problem.norm, problem.budgets]
+    )  # So that stored digests stay valid.
     state = hashlib.sha256()
     for part in parts:
         state.update(repr(getattr(part, "shape", part)).encode())
@@ -68,7 +71,9 @@ def fingerprint(problem: Problem) -> str:
 
 def functions_digest(problem: Problem) -> str | None:
     """A digest of the user's loss and link, if any: their code, and their values, which also show a library's edits."""
-    functions = [part for part in (*vars(problem.loss).values(), problem._link) if isinstance(part, UserFunction)]
+    functions = [
+        part for part in (*vars(problem.loss).values(), criterion_of(problem).link) if isinstance(part, UserFunction)
+    ]
     code: list[object] = [one.function for one in functions]
     code += [] if type(problem.loss).__module__.startswith("saddlecast.") else [problem.loss]
     if not code:

@@ -11,6 +11,7 @@ import pandas as pd
 from saddlecast._core.checks import require_memory
 from saddlecast._forecasting.problem.problem import Problem, check_problem
 from saddlecast._forecasting.problem.run import Run
+from saddlecast._forecasting.problem.times import Timing
 from saddlecast._forecasting.simulation.simulating import check_simulation
 from saddlecast.optimizers import Optimizer
 
@@ -54,7 +55,14 @@ def grid_of(
         axes["radius"], zip(trainings, labels, strict=True), *others
     ):
         changed = problem.replace(radius=radius, ridge=ridge, noise_std=noise_std)
-        run = Run.checked(changed, rate, batch_size, *when, optimizer=optimizer, shuffle=shuffle)
+        run = Run.checked(
+            changed,
+            Timing(times=when[0], steps=when[1], epochs=when[2]),
+            learning_rate=rate,
+            batch_size=batch_size,
+            optimizer=optimizer,
+            shuffle=shuffle,
+        )
         if not points:
             need = 500 * size * run.times.size * (runs + 1)
             require_memory(f"A sweep of {size:,} points", need, "Ask for fewer points, times or runs.")

@@ -10,10 +10,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator
 
 from saddlecast._core.checks import Array, choice
-from saddlecast._forecasting.population.least_squares import LeastSquares, why_not_least_squares
+from saddlecast._forecasting.population.least_squares import LeastSquares
 from saddlecast._forecasting.population.stability import max_learning_rate
 from saddlecast._forecasting.problem.problem import Problem, check_problem
-from saddlecast._forecasting.problem.support import why_not_plain
+from saddlecast._forecasting.problem.support import is_least_squares, why_not_plain
 from saddlecast._io.style import ORANGE, axes_or_new, literal
 
 from .grid import SETTINGS, settings_of
@@ -132,7 +132,7 @@ def _draw_theory(ax: Axes, problem: Problem, point: pd.Series, *, with_edge: boo
         edge = [max_learning_rate(problem.replace(radius=r), batch_size=int(point["batch_size"])) for r in radii]
         if min(edge) < ax.get_ylim()[1]:
             ax.plot(radii, edge, color=ORANGE, linewidth=2, label="edge of stability")
-    if why_not_least_squares(problem) is None:
+    if is_least_squares(problem):
         borders = np.clip([0, *LeastSquares.of(problem).thresholds(), math.inf], max(low, 0), high)
         for name, left, right in zip(("teacher", "ridge", "zero"), borders, borders[1:], strict=False):
             if left < right:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from saddlecast._core.checks import Array
-from saddlecast._forecasting.problem.curves import QUANTITIES, Curves
+from saddlecast._forecasting.problem.curves import QUANTITIES, Curves, columns_of
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.simulation.runs import Simulation
@@ -46,7 +46,14 @@ class GridPoint:
 
     def run_on(self, problem: Problem) -> Run:
         changed = problem.replace(radius=self.radius, ridge=self.ridge, noise_std=self.noise_std)
-        return Run(changed, self.times, self.rates, self.batch_size, optimizer=self.optimizer, shuffle=self.shuffle)
+        return Run(
+            problem=changed,
+            times=self.times,
+            rates=self.rates,
+            batch_size=self.batch_size,
+            optimizer=self.optimizer,
+            shuffle=self.shuffle,
+        )
 
     @property
     def key(self) -> str:
@@ -90,7 +97,7 @@ def rows_of(
 
 
 def _columns(point: GridPoint, curves: Curves, doubts: list[str]) -> dict[str, Any]:
-    columns = curves._columns(_QUANTITIES)
+    columns = columns_of(curves, _QUANTITIES)
     columns["current_learning_rate"] = columns.pop("learning_rate")
     size, simulated = len(columns["time"]), "run" in columns
     texts = {

@@ -19,10 +19,10 @@ from threadpoolctl import threadpool_limits
 from saddlecast._core.checks import count
 from saddlecast._core.outcome import warn
 from saddlecast._core.progress import progress_bar
-from saddlecast._forecasting.engine.trust import heavy_rows
 from saddlecast._forecasting.population import population_of
 from saddlecast._forecasting.population.minimizer import least_objective
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.data import gaussians_in
+from saddlecast._forecasting.problem.problem import Problem, heavy_rows_of
 from saddlecast._io.storage import PathLike
 from saddlecast._kernels.bursts import completed
 from saddlecast._solvers.sgd.rates import LearningRate
@@ -144,12 +144,12 @@ def _reduce(problem: Problem, points: list[GridPoint]) -> None:
     """Do the work on the data here, so that no worker has to."""
     for eigenbasis in {point.optimizer._rotation_equivariant for point in points}:
         list(itertools.islice(population_of(problem, eigenbasis=eigenbasis).resolutions(), 2))
-    heavy_rows(problem)
+    heavy_rows_of(problem)
 
 
 def _tasks(shared: Shared, points: list[GridPoint], wanted: int) -> list[list[GridPoint]]:
     """Gaussian points go together, since their forecasts are quick and their runs share samples. Others go singly."""
-    size = min(math.ceil(len(points) / wanted), _MOST_SHARING) if shared.problem._classes else 1
+    size = min(math.ceil(len(points) / wanted), _MOST_SHARING) if gaussians_in(shared.problem.data) else 1
     ordered = sorted(points, key=lambda point: (point.noise_std, point.batch_size))
     return [ordered[i : i + size] for i in range(0, len(points), size)]
 

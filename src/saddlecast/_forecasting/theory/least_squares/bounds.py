@@ -9,10 +9,10 @@ from saddlecast._core.checks import count, positive
 from saddlecast._forecasting.population.least_squares import (
     LeastSquares,
     effective_ridge,
-    require_least_squares,
     risk_ratio,
 )
 from saddlecast._forecasting.problem.problem import Problem, check_problem
+from saddlecast._forecasting.problem.support import require_least_squares
 from saddlecast._solvers.sgd.rates import constant_rate
 from saddlecast.losses import MEAN_ABS
 from saddlecast.schedules import PerStep
