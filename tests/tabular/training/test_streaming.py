@@ -57,7 +57,9 @@ def test_classes_that_most_shards_lack(ordered):
     training = train(table, radius=0.1, norm="linf", solver="sgd")
     assert training.doubts == []
     assert training.comparison.robust.errors[0] < 0.7 * training.comparison.constant.errors[0]
-    np.testing.assert_allclose(training.model.coef_[:2], exact_fit(table, 0.1, norm="linf").coef_[:2], atol=0.1)
+    np.testing.assert_allclose(
+        training.model.coef_[:2], exact_fit(table, 0.1, norm="linf", multi_class="ovr").coef_[:2], atol=0.1
+    )
 
 
 @pytest.mark.usefixtures("streamed")
@@ -67,7 +69,8 @@ def test_the_automatic_radius_is_that_of_the_whole_table(scale, ordered):
     table = open_training_table(ordered, target="y", scale=scale, missing="mean")
     training = train(table, radius="auto", solver="sgd", holdout=0, epochs=1)
     assert training.comparison is None
-    assert training.model.radius_ == pytest.approx(exact_fit(table, "auto").radius_, rel=1e-9)
+    variances = np.concatenate([chunk.features for chunk in table.chunks()])[:, :3].var(axis=0)
+    assert training.model.radius_ == pytest.approx(np.sqrt(np.pi / 2 * variances.sum() / 8000) / 2, rel=1e-9)
 
 
 @pytest.mark.usefixtures("streamed")

@@ -102,7 +102,7 @@ def attack_model(
     if threat is None and radius is None:
         raise ValueError("Give a threat, or a radius in the columns' own units.")
     if threat is None and not structure.steps and hasattr(own := structure.final, "attacked_") and own.threat is None:
-        norm, attacked = norm or own.norm, own.attacked_ if attacked is None else attacked  # As in `robust_error`.
+        norm, attacked = norm or own.norm_, own.attacked_ if attacked is None else attacked  # As in `robust_error`.
     radius = real("radius", 1.0 if radius is None else radius, low=0)
     if threat is None:
         columns = np.ones(len(names), dtype=bool) if attacked is None else attacked

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from saddlecast._core.checks import choice, real
 from saddlecast._core.phrases import suggestion
 from saddlecast._norms import as_norm
-from saddlecast._tabular.models.linear.base import _DEFAULT_NORM
 from saddlecast._tabular.models.linear.evaluation import robust_score
 from saddlecast._tabular.models.linear.inputs import Columns, attacked_columns, row_weights
 from saddlecast._tabular.models.linear.scores import NotLinearError, final_step
@@ -29,7 +28,7 @@ _METRICS = [prefix + name for prefix in ("", "clean_") for name in (*_OF_CLASSIF
 def robust_scorer(
     *,
     radius: float | None = None,
-    norm: str = _DEFAULT_NORM,
+    norm: str | None = None,
     exempt: Columns | None = None,
     threat: Threat | None = None,
     metric: str | Sequence[str] | None = None,
@@ -62,13 +61,13 @@ def robust_scorer(
         raise TypeError("robust_scorer needs a radius or a threat.")
     if threat is not None:
         require_threat(threat)
-        refuse_norm(None if norm is _DEFAULT_NORM else norm, exempt)
+        refuse_norm(norm, exempt)
         if pos_label is None and len(attackers := threat.attackers or []) == 1:
             pos_label = attackers[0]
     for name in [metric] if isinstance(metric, str) else metric or ():
         choice("metric", name, _METRICS)
     size = real("radius", 1.0 if radius is None else radius, low=0)
-    return _Scorer(size, None if threat else as_norm(norm).name, exempt, threat, metric or None, pos_label)
+    return _Scorer(size, None if threat else as_norm(norm or "l2").name, exempt, threat, metric or None, pos_label)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """A threat on the features of a linear model, which are the raw columns after scaling and one-hot encoding."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,14 @@ class EncodedThreat:
     def uniform(self) -> NDArray[np.bool_]:
         """Which of the moving features move by the same amounts in every row."""
         return np.asarray(((self.relative == 0) & np.isinf(self.limits)).all(axis=0))
+
+    def rescaled(self, scales: Array) -> Self:
+        """The same threat, once each feature has been divided by its scale."""
+        units = scales[self.moving]
+        groups = tuple(group._replace(choices=group.choices / scales[group.features]) for group in self.groups)
+        return replace(
+            self, groups=groups, absolute=self.absolute / units, origin=self.origin / units, limits=self.limits / units
+        )
 
     def rates(self, cells: Array, which: Any = slice(None)) -> tuple[Array, Array]:
         """How far cells fall and rise at radius 1, but for the limits. Their last axis runs over `moving[which]`."""

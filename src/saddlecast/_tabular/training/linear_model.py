@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from saddlecast._core.checks import choice, require_memory
+from saddlecast._core.checks import choice, count, require_memory
 from saddlecast._core.outcome import ComputationError, Status
 from saddlecast._core.phrases import listing
 from saddlecast._core.progress import progress_bar
@@ -17,6 +17,7 @@ from saddlecast._io.tables.table import EncodedRows, Examples
 from saddlecast._norms import as_norm
 from saddlecast._tabular.models.decisions import ThresholdClassifier, class_weights, second_class_threshold
 from saddlecast._tabular.models.linear.estimators import AdversarialClassifier, AdversarialRegressor
+from saddlecast._tabular.models.linear.training import refuse_endless
 from saddlecast._tabular.threats import refuse_norm
 from saddlecast._tabular.threats.tables import TrainingTable, encode_threat
 
@@ -48,7 +49,7 @@ def is_streamed(table: TrainingTable, settings: Settings) -> bool:
 def estimator(table: TrainingTable, settings: Settings) -> Any:
     """An unfitted model of the table's features."""
     options: dict[str, Any] = {
-        "radius": settings.radius,
+        "radius": _radius(table, settings),
         "ridge": 0.0 if settings.ridge == "auto" else settings.ridge,
         "solver": settings.solver,
         "tol": settings.tol,
@@ -62,14 +63,24 @@ def estimator(table: TrainingTable, settings: Settings) -> Any:
         if settings.solver == "sgd":
             raise ValueError("Training against a threat needs the exact solver, so leave out --solver sgd.")
         options |= {"norm": "linf", "threat": encode_threat(table.threat, table.columns)}
-    multi_class = settings.multi_class or ("ovr" if settings.solver == "sgd" else "multinomial")
-    if choice("multi_class", multi_class, ("multinomial", "ovr")) == "multinomial" and len(table.classes) > 2:
-        options["multi_class"] = multi_class
+    if settings.multi_class is not None:
+        choice("multi_class", settings.multi_class, ("multinomial", "ovr"))
+    if len(table.classes) > 2:
+        options["multi_class"] = settings.multi_class or ("ovr" if settings.solver == "sgd" else "multinomial")
     if settings.class_weight is not None:
         options["class_weight"] = class_weights(table, settings.class_weight)
     if settings.threshold is not None:
         return ThresholdClassifier(threshold=second_class_threshold(table, settings.threshold), **options)
     return (AdversarialClassifier if table.classes else AdversarialRegressor)(**options)
+
+
+def _radius(table: TrainingTable, settings: Settings) -> float | str:
+    """The table has scaled its columns as the user asked, so the estimator is not left to do that its own way."""
+    if settings.radius != "auto":
+        return settings.radius
+    if table.threat is not None:
+        return 1.0
+    return as_norm(settings.norm or "l2").default_radius(table.variances, table.row_count)
 
 
 def read_whole(table: TrainingTable, model: Any) -> EncodedRows:
@@ -118,10 +129,9 @@ def fit_stream(
     table: TrainingTable, model: Any, holdout: float, rng: np.random.Generator
 ) -> tuple[Examples, Comparison | None]:
     """Returns the last shard too. So many rows cannot be cross-validated, so the ordinary model is SGD at radius 0."""
-    if model.radius == "auto":
-        model.set_params(radius=as_norm(model.norm).default_radius(table.variances, table.row_count))
     if model.epochs == "auto":
         model.set_params(epochs=_STREAMED_EPOCHS)
+    refuse_endless(count("epochs", model.epochs), table.row_count)
     classes = {"classes": class_values(table.classes)} if table.classes else {}
     with tempfile.TemporaryDirectory(prefix="saddlecast-") as folder:
         shards = Shards(table, Path(folder), holdout, rng)

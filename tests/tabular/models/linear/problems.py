@@ -20,6 +20,6 @@ def table(kind, rows, columns, *, seed=0):
 def objective(model, X, y, weights=None):
     w = model.coef_.ravel()
     scores = X @ w + model.intercept_
-    reach = model.radius_ * np.linalg.norm(w * model.attacked_, 2 if model.norm == "l2" else 1)
+    reach = model.radius_ * np.linalg.norm(w * model.attacked_, 2 if model.norm_ == "l2" else 1)
     losses = np.logaddexp(0, reach - y * scores) if is_classifier(model) else (np.abs(scores - y) + reach) ** 2 / 2
-    return np.average(losses, weights=weights) + model.ridge / 2 * w @ w
+    return np.average(losses, weights=weights) + model.ridge_ / 2 * w @ w

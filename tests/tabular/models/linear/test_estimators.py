@@ -27,6 +27,7 @@ def unpassed(model):
     return {result["check_name"]: result["exception"] for result in results if result["status"] != "passed"}
 
 
+@pytest.mark.slow
 @toy_data
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("kind", KINDS)
@@ -35,12 +36,13 @@ def test_every_check_of_scikit_learn_passes(kind, norm):
     check_dataframe_column_names_consistency(kind.__name__, kind(norm=norm))
 
 
+@pytest.mark.slow
 @toy_data
-@pytest.mark.parametrize("norm", NORMS)
-def test_every_check_of_scikit_learn_passes_for_the_multinomial_model(norm):
-    assert unpassed(AdversarialClassifier(norm=norm, multi_class="multinomial")) == {}
+def test_every_check_of_scikit_learn_passes_for_each_class_against_the_rest():
+    assert unpassed(AdversarialClassifier(multi_class="ovr")) == {}
 
 
+@pytest.mark.slow
 @toy_data
 @pytest.mark.parametrize("kind", KINDS)
 def test_sgd_fails_only_the_checks_that_no_random_order_can_pass(kind):
@@ -71,7 +73,7 @@ def test_default_radius_is_as_documented_and_predicts_as_well_as_ridge():
 def test_each_class_is_fitted_against_the_rest():
     X, y = load_wine(return_X_y=True)
     X, y = scale(X), np.array(["barolo", "grignolino", "barbera"])[y]
-    model = AdversarialClassifier(0.8).fit(X, y)
+    model = AdversarialClassifier(0.8, multi_class="ovr").fit(X, y)
     alone = [AdversarialClassifier(0.8).fit(X, y == label) for label in model.classes_]
     assert model.coef_ == pytest.approx(np.vstack([one.coef_ for one in alone]))
     assert model.objective_ == pytest.approx(sum(one.objective_ for one in alone))

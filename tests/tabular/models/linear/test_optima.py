@@ -40,12 +40,12 @@ def with_cvxpy(model, X, y, weights=None):
     sizes = np.where(X.any(axis=0), np.abs(X).max(axis=0), 1.0)
     w, b = cp.Variable(X.shape[1]), cp.Variable()
     scores = (X / sizes) @ w + b * int(model.fit_intercept)
-    reach = cp.norm(cp.multiply(model.radius_ * model.attacked_ / sizes, w), 2 if model.norm == "l2" else 1)
+    reach = cp.norm(cp.multiply(model.radius_ * model.attacked_ / sizes, w), 2 if model.norm_ == "l2" else 1)
     if is_classifier(model):
         losses = cp.logistic(reach - cp.multiply(y, scores))
     else:
         losses = cp.square(cp.abs(scores - y) + reach) / 2
-    problem = cp.Problem(cp.Minimize(shares @ losses + model.ridge / 2 * cp.sum_squares(w / sizes)))
+    problem = cp.Problem(cp.Minimize(shares @ losses + model.ridge_ / 2 * cp.sum_squares(w / sizes)))
     problem.solve(solver=cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
     return problem.objective.value
 
@@ -110,7 +110,7 @@ def test_tall_l2_regression_agrees_with_the_interior_point_method(flaw, radius, 
     weights = np.random.default_rng(0).lognormal(size=1500) if flaw == "weights" else None
     model = AdversarialRegressor(radius, exempt=[0], ridge=0.1 * (flaw == "ridge"))
     model.fit(sparse.csr_array(X) if flaw == "sparse" else X, y, weights)
-    monkeypatch.setattr("saddlecast._tabular.models.linear.exact.multipliers._LEAST_ROWS", 10**9)
+    monkeypatch.setattr("saddlecast._solvers.exact.multipliers._LEAST_ROWS", 10**9)
     other = clone(model).set_params(tol=1e-9).fit(X, y, weights)
     assert objective(model, X, y, weights) == pytest.approx(other.objective_, rel=1e-7)
     assert model.objective_ * (1 - model.duality_gap_) <= other.objective_ * (1 + 1e-14)
@@ -273,7 +273,7 @@ def test_separable_classes_warn_and_are_separated(norm, radius):
 def test_separable_class_does_not_drown_the_others():
     X, y = datasets.load_iris(return_X_y=True)
     with pytest.warns(ConvergenceWarning, match="Class 0 is separable"):
-        model = AdversarialClassifier().fit(X, y)
+        model = AdversarialClassifier(0.1, multi_class="ovr").fit(X, y)
     assert model.score(X, y) > 0.95
 
 
@@ -293,8 +293,8 @@ def test_methods_for_large_sparse_tables_agree_with_dense(kind, width, monkeypat
     X *= np.random.default_rng(1).random(X.shape) < 0.1
     X[0], y[0] = X[1], -y[1]
     model = kind(0.15, exempt=[0]).fit(X, y)
-    monkeypatch.setattr("saddlecast._tabular.models.linear.exact.reductions._DENSE_CELLS", 0)
-    for module in ("_solvers.design.matrix", "_tabular.models.linear.exact.reductions"):
+    monkeypatch.setattr("saddlecast._solvers.exact.reductions._DENSE_CELLS", 0)
+    for module in ("_solvers.design.matrix", "_solvers.exact.reductions"):
         monkeypatch.setattr(f"saddlecast.{module}.FACTOR_WIDTH", width)
     other = clone(model).fit(sparse.csr_array(X), y)
     assert objective(other, X, y) == pytest.approx(model.objective_, rel=1e-6)

@@ -113,7 +113,10 @@ def test_uneven_weights_are_honoured(kind):
 def test_several_classes_with_text_labels():
     X, y = load_wine(return_X_y=True)
     X, y = scale(X), np.array(["barolo", "grignolino", "barbera"])[y]
-    model, exact = sgd(AdversarialClassifier, 0.4).fit(X, y), AdversarialClassifier(0.4, norm="linf").fit(X, y)
+    model, exact = (
+        sgd(AdversarialClassifier, 0.4).fit(X, y),
+        AdversarialClassifier(0.4, norm="linf", multi_class="ovr").fit(X, y),
+    )
     assert model.objective_ == pytest.approx(exact.objective_, rel=5e-3)
     assert np.mean(model.predict(X) == exact.predict(X)) > 0.98
 

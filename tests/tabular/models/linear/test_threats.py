@@ -56,7 +56,7 @@ def test_regression_attack_is_the_worst_corner(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_classification_attack_and_radius_agree_with_the_corners(seed):
     X, y, rules, attackers = case = random_case(seed, AdversarialClassifier, classes=2 + seed % 2)
-    model = fitted(AdversarialClassifier, *case, radius=0.5, ridge=0.01)
+    model = fitted(AdversarialClassifier, *case, multi_class="ovr", radius=0.5, ridge=0.01)
     survives, attacked = (worst_predictions(model, *case, 0.5) == y).all(axis=0), model.attack(X, y)
     assert np.array_equal(model.predict(attacked) == y, survives)
     assert model.robust_score(X, y) == pytest.approx(survives.mean())
@@ -89,7 +89,7 @@ def test_sparse_rows_agree_with_dense(kind, width, monkeypatch):
     rules = [{"up": 0.1}, {"down": 0.5, "min": 0}, "30%", {"up": 0.05, "down": "50%", "max": 1}]
     threat = Threat({j: rules[j % 4] for j in range(28)}, [1] if kind is AdversarialClassifier else None)
     model = kind(threat=threat, ridge=1e-4).fit(X, y)
-    monkeypatch.setattr("saddlecast._tabular.models.linear.exact.threat_system.FACTOR_WIDTH", width)
+    monkeypatch.setattr("saddlecast._tabular.models.linear.under_threat.system.FACTOR_WIDTH", width)
     other = clone(model).fit(sparse.csr_array(X), y)
     assert other.objective_ == pytest.approx(model.objective_, rel=1e-6)
     assert model.robust_score(sparse.csr_array(X), y) == pytest.approx(model.score(model.attack(X, y), y))
@@ -108,7 +108,7 @@ def test_encoded_threat_keeps_its_raw_units(kind):
         ]
     )
     threat, raw = encode(Threat(rules, attackers), columns), fitted(kind, X, y, rules, attackers)
-    model = kind(threat=threat).fit(features, y)
+    model = kind(threat=threat, ridge=0).fit(features, y)
     assert model.objective_ == pytest.approx(raw.objective_, rel=1e-6)
     assert model.robust_score(features, y) == pytest.approx(raw.robust_score(X, y), rel=1e-3)
     with pytest.raises(ValueError, match="encoded for 3 features"):
@@ -160,7 +160,7 @@ def test_single_precision_hessians_change_nothing(kind, unit, monkeypatch):
     X, y = table(kind, 200, 5)
     model = kind(threat=Threat({0: "10%", 1: {"up": 0.3 * unit, "max": 0}}))
     expected = model.fit(unit * X, y).objective_
-    monkeypatch.setattr("saddlecast._tabular.models.linear.exact.threat_system._SINGLE_CELLS", 0)
+    monkeypatch.setattr("saddlecast._tabular.models.linear.under_threat.system._SINGLE_CELLS", 0)
     assert model.fit(unit * X, y).objective_ == pytest.approx(expected, rel=1e-7)
 
 
@@ -173,7 +173,7 @@ def test_degenerate_fits():
     assert model.fit(X, 2 * X[:, 1] + 1).coef_ == pytest.approx([0, 2, 0])
     assert model.fit(X, np.ones(40)).objective_ == 0
     with pytest.warns(ConvergenceWarning, match="separable"):
-        separator = AdversarialClassifier(threat=Threat({0: "10%", 1: 1})).fit(X, X[:, 0] > 0)
+        separator = AdversarialClassifier(threat=Threat({0: "10%", 1: 1}), ridge=0).fit(X, X[:, 0] > 0)
     assert separator.robust_score(X, X[:, 0] > 0) == 1
 
 

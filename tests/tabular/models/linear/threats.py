@@ -63,7 +63,7 @@ def corners(X, y, rules, attackers, radius=1.0):
 
 
 def fitted(kind, X, y, rules, attackers, weights=None, **settings):
-    return kind(threat=Threat(rules, attackers), **settings).fit(X, y, weights)
+    return kind(threat=Threat(rules, attackers), **{"ridge": 0} | settings).fit(X, y, weights)
 
 
 def optimum(model, X, y, rules, attackers, weights=None):
@@ -87,6 +87,6 @@ def optimum(model, X, y, rules, attackers, weights=None):
         risk = (shares * positive) @ cp.logistic(-lowest) + (shares * ~positive) @ cp.logistic(highest)
     else:
         risk = shares @ cp.square(cp.pos(cp.maximum(highest - y, y - lowest))) / 2
-    problem = cp.Problem(cp.Minimize(risk + model.ridge / 2 * squares))
+    problem = cp.Problem(cp.Minimize(risk + model.ridge_ / 2 * squares))
     problem.solve(solver=cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
     return problem.objective.value

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,28 +15,38 @@ from sklearn.utils.validation import check_X_y, validate_data
 
 from saddlecast._core.checks import Array, choice, count, positive, real
 from saddlecast._core.estimators import ConvergenceWarning, LinearEstimator
-from saddlecast._core.outcome import warn
+from saddlecast._core.outcome import Status, warn
 from saddlecast._norms import as_norm
 from saddlecast._solvers.design.matrix import Matrix
+from saddlecast._solvers.exact.problem import StoppingRule
 from saddlecast._solvers.smooth_losses import SmoothLoss
+from saddlecast._tabular.models.training_record import TrainingRecord
 from saddlecast._tabular.threats import EncodedThreat, Threat, attacking_rows, refuse_norm
 
 from . import evaluation as _evaluation
+from .automatic import needs_ridge, standardised, with_ridge
 from .categories import CategoryEncoder
-from .exact.problem import StoppingRule
 from .fitters import ExactFitter
 from .inputs import Columns, attacked_columns, on_features, refuse_by_column, row_weights
 from .training import LinearFit, SGDSettings, TrainingSet
+from .units import refuse_scaled_columns
 
 if TYPE_CHECKING:
     from .sgd.fitting import SGDFitter
 
+Number = TypeVar("Number", int, float)
+
 _LARGEST = 1e100  # The solver squares the cells, and multiplies the squares by large weights.
-# A threat refuses norm="l2" but not the default, which is therefore a string object of its own, known by its identity.
-_DEFAULT_NORM = "L2".lower()
 _FIXED_IN_A_RUN = ("radius", "norm", "fit_intercept", "exempt", "epochs", "stream_rows", "learning_rate")
 
-Encoded = tuple[Sequence[Array], Sequence[object] | None, Array]
+
+@dataclass(frozen=True)
+class Targets:
+    """The target vectors, the class that each one marks if any, and the rows' final weights."""
+
+    vectors: Sequence[Array]
+    labels: Sequence[object] | None
+    weights: Array
 
 
 class ChunkContext(NamedTuple):
@@ -52,7 +62,7 @@ class AdversarialModel(LinearEstimator, ABC):
 
     radius: float | str = "auto"
     _: KW_ONLY
-    norm: str = _DEFAULT_NORM
+    norm: str | None = None
     fit_intercept: bool = True
     solver: str = "exact"
     tol: float = 1e-6
@@ -60,23 +70,19 @@ class AdversarialModel(LinearEstimator, ABC):
     max_iter: int = 200
     epochs: int | str = "auto"
     stream_rows: int | None = None
-    learning_rate: Any = "auto"
-    random_state: Any = None
+    learning_rate: float | str | Callable[[float], float] = "auto"
+    random_state: int | np.random.RandomState | None = None
     threat: Threat | EncodedThreat | None = None
-    ridge: float = 0.0
+    ridge: float | str = "auto"
 
     _loss: ClassVar[SmoothLoss]
     _categories = None  # A CategoryEncoder, once fitted to a DataFrame's categories under a threat.
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Pickling would lose the default norm's identity, so that is left to the class to supply."""
-        return {name: value for name, value in super().__getstate__().items() if value is not _DEFAULT_NORM}
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
 
         Args:
-            X: The rows: an array, a DataFrame or a sparse matrix. The radius is in the units of its columns.
+            X: The rows: an array, a DataFrame or a sparse matrix. A given radius is in the units of its columns.
             y: One target or label a row.
             sample_weight: A weight for each row. A weight of 2 acts as two copies of the row.
         """
@@ -84,8 +90,10 @@ class AdversarialModel(LinearEstimator, ABC):
         if self.solver == "sgd":
             stream = self._new_stream()
             return self._finish(stream.fit(training), training, stream)
-        radius = training.default_radius(len(training.weights)) if isinstance(self.radius, str) else float(self.radius)
-        return self._finish(self._fitter(training).fit(radius), training, None)
+        fit = self._fit_exactly(self._prepared(training))
+        if fit.status in (Status.UNBOUNDED, Status.STALLED) and self._may_add_ridge and not fit.training.ridge:
+            fit = self._fit_exactly(with_ridge(training))
+        return self._finish(fit, training, None)
 
     def _supports_partial_fit(self) -> bool:
         if self.solver != "sgd":
@@ -129,8 +137,23 @@ class AdversarialModel(LinearEstimator, ABC):
         return _evaluation.attack(self, X, y, radius=radius)
 
     @abstractmethod
-    def _encode(self, y: np.ndarray, weights: Array, chunk: ChunkContext | None) -> Encoded:
-        """The target vectors, the class that each one marks, and the rows' final weights."""
+    def _encode(self, y: np.ndarray, weights: Array, chunk: ChunkContext | None) -> Targets:
+        """Check `y`, and put it in the form that the loss takes."""
+
+    @property
+    def _may_add_ridge(self) -> bool:
+        """With numeric columns and a given radius, the objective is exactly the one that was asked for."""
+        return self.ridge == "auto" and (self.radius == "auto" or self._categories is not None)
+
+    def _prepared(self, training: TrainingSet) -> TrainingSet:
+        """In the units and with the ridge that the automatic settings call for."""
+        if self._may_add_ridge and needs_ridge(training):
+            return with_ridge(training)
+        return standardised(training) if self.radius == "auto" and training.threat is None else training
+
+    def _fit_exactly(self, training: TrainingSet) -> LinearFit:
+        radius = training.default_radius(len(training.weights)) if isinstance(self.radius, str) else float(self.radius)
+        return self._fitter(training).fit(radius)
 
     def _fitter(self, training: TrainingSet) -> ExactFitter:
         return ExactFitter(training, self._stopping_rule())
@@ -141,34 +164,52 @@ class AdversarialModel(LinearEstimator, ABC):
         refuse_by_column("radius", self.radius, X)
         self._check_parameters()
         table, y = self._table(X, y, reset=not chunk or chunk.first)
-        threat, names = self._encoded_threat(X, table.shape[1]), getattr(self, "feature_names_in_", None)
-        attacked = attacked_columns(self.exempt, table.shape[1], names) if threat is None else threat.attacked
-        targets, labels, weights = self._encode(y, row_weights(sample_weight, table.shape[0]), chunk)
+        if chunk is None:
+            self.training_record_ = TrainingRecord.of(X)
+        rows, width = table.shape
+        threat = self._encoded_threat(X, table)
+        if threat is None:
+            attacked = attacked_columns(self.exempt, width, getattr(self, "feature_names_in_", None))
+        else:
+            attacked = threat.attacked
+        targets = self._encode(y, row_weights(sample_weight, rows), chunk)
         attacking = attacking_rows(threat.attackers if threat else None, y, getattr(self, "classes_", None))
-        if not (kept := weights > 0).all():
-            table, weights, attacking = table[kept], weights[kept], attacking[kept]
-            targets = [target[kept] for target in targets]
-        norm, intercept, ridge = as_norm("linf" if threat else self.norm), self._fits_intercept(), float(self.ridge)
+        kept = targets.weights > 0
         return TrainingSet(
-            table, targets, labels, weights, attacked, intercept, self._loss, norm, ridge, threat, attacking
+            table=table if kept.all() else table[kept],
+            targets=[vector[kept] for vector in targets.vectors],
+            labels=targets.labels,
+            weights=targets.weights[kept],
+            attacked=attacked,
+            intercept=self._fits_intercept(),
+            loss=self._loss,
+            norm=as_norm("linf" if threat else self.norm or "l2"),
+            ridge=0.0 if isinstance(self.ridge, str) else float(self.ridge),
+            threat=threat,
+            attacking=attacking[kept],
         )
 
     def _check_parameters(self) -> None:
         """Bad parameters are refused before any work, whichever solver they are for."""
         self._settings()
         self._stopping_rule()
-        as_norm(self.norm)
-        ridge = real("ridge", self.ridge, low=0)
+        if self.norm is not None:
+            as_norm(self.norm)
+        ridge = _unless_auto(partial(real, low=0), "ridge", self.ridge)
         if self.threat is not None:
-            refuse_norm(None if self.norm is _DEFAULT_NORM else self.norm, self.exempt)
+            refuse_norm(self.norm, self.exempt)
         if choice("solver", self.solver, ("exact", "sgd")) == "sgd" and (ridge or self.threat is not None):
             raise ValueError(f"A {'ridge' if ridge else 'threat'} needs solver='exact', not 'sgd'.")
 
-    def _encoded_threat(self, X: Any, width: int) -> EncodedThreat | None:
+    def _encoded_threat(self, X: Any, table: Matrix) -> EncodedThreat | None:
         if self.threat is None:
             return None
+        width = table.shape[1]
         columns = self._categories.columns if self._categories else getattr(X, "columns", width)
-        return on_features(self.threat, columns, width)
+        encoded = on_features(self.threat, columns, width)
+        if isinstance(self.threat, Threat):
+            refuse_scaled_columns(table, encoded)
+        return encoded
 
     def _features(self, X: Any) -> Any:
         if self._categories is None:
@@ -212,20 +253,33 @@ class AdversarialModel(LinearEstimator, ABC):
 
     def _finish(self, fit: LinearFit, training: TrainingSet, stream: "SGDFitter | None") -> Self:
         self._store(fit, training)
-        self._stream, self._started_with = stream, self.get_params(deep=False)
+        self._stream = stream
+        self._started_with = self.get_params(deep=False)
         self.learning_rate_ = stream and stream.run and stream.run.schedule
         if not fit.status.success:
             warn(fit.message, ConvergenceWarning)
         return self
 
-    def _store(self, fit: LinearFit, training: TrainingSet) -> None:
-        self._set_coefficients(fit.coefficients, fit.intercepts)
-        self.radius_, self.attacked_, self.threat_ = fit.radius, training.attacked, training.threat
-        self.objective_, self.duality_gap_, self.n_iter_ = fit.objective, fit.gap, fit.iterations
-        self.status_, self.message_ = fit.status, fit.message
+    def _store(self, fit: LinearFit, given: TrainingSet) -> None:
+        """Keep the fit, in the units of the columns as they were given."""
+        scales = fit.training.scales * np.ones(len(given.attacked))
+        self._set_coefficients(fit.coefficients / scales, fit.intercepts)
+        self.norm_ = given.norm.name
+        self.threat_ = given.threat
+        self.attacked_ = given.attacked
+        self.radius_ = fit.radius
+        if given.threat is None and given.attacked.any():  # The largest ball inside the attack on the scaled columns.
+            self.radius_ *= float(scales[given.attacked].min())
+        self.scales_ = scales
+        self.ridge_ = fit.training.ridge
+        self.objective_ = fit.objective
+        self.duality_gap_ = fit.gap
+        self.n_iter_ = fit.iterations
+        self.status_ = fit.status
+        self.message_ = fit.message
 
 
-def _unless_auto(check: Callable[[str, Any], Any], name: str, value: object) -> Any:
+def _unless_auto(check: Callable[[str, object], Number], name: str, value: object) -> Number | None:
     if isinstance(value, str) and value != "auto":
         raise ValueError(f"{name} must be a number or 'auto', not {value!r}.")
     return None if isinstance(value, str) else check(name, value)

@@ -9,16 +9,18 @@ from numpy.typing import ArrayLike
 from scipy.special import log_expit, log_softmax
 from sklearn.utils.multiclass import check_classification_targets
 
-from saddlecast._core.checks import Array, choice, finite_array, real
+from saddlecast._core.checks import Array, choice, finite_array
 from saddlecast._core.estimators import LinearClassifier, LinearRegressor
-from saddlecast._core.phrases import suggestion
 from saddlecast._solvers.smooth_losses import LogisticLoss, SquaredLoss
 
 from . import evaluation as _evaluation
-from .base import AdversarialModel, ChunkContext, Encoded
+from .base import AdversarialModel, ChunkContext, Targets
 from .fitters import ExactFitter
+from .inputs import class_factors
 from .multinomial_fitter import MultinomialFitter
-from .training import TrainingSet
+from .training import LinearFit, TrainingSet
+
+_MOST_PAIR_WEIGHTS = 10**7  # Classes² × columns. A multinomial fit of more takes about a gigabyte.
 
 
 class AdversarialRegressor(LinearRegressor, AdversarialModel):
@@ -26,12 +28,14 @@ class AdversarialRegressor(LinearRegressor, AdversarialModel):
 
     It minimises the mean of ½(|x·w + b − y| + δ‖w‖*)², where δ is `radius` and ‖w‖* is ‖w‖₂ under the `"l2"` attack
     and ‖w‖₁ under `"linf"`. The first shrinks the coefficients as ridge does, and the second sets some to exactly zero
-    as the lasso does. The columns are used as given, so standardise them unless they share a unit.
+    as the lasso does. A given radius acts on the columns as they are, so standardise them unless they share a unit.
 
     Args:
-        radius: How far the attacker may move a row. `"auto"` is a small radius that regularises against chance
-            correlation. 0 gives ordinary least squares. With a threat it scales every amount, and `"auto"` is 1.
-        norm: How a move is measured: `"l2"`, its length, or `"linf"`, its largest change to any one column.
+        radius: How far the attacker may move a row. 0 gives ordinary least squares. `"auto"` is a small attack on the
+            standardised columns, which regularises against chance correlation whatever their units. With a threat the
+            radius scales every amount, and `"auto"` is 1.
+        norm: How a move is measured: `"l2"`, its length, which is the default; or `"linf"`, its largest change to any
+            one column.
         fit_intercept: Whether to fit b, which is neither attacked nor penalised.
         solver: `"exact"` stops on a duality gap. `"sgd"` takes one row at a time, and offers `partial_fit`.
         tol: The relative duality gap that the exact solver must certify.
@@ -46,12 +50,17 @@ class AdversarialRegressor(LinearRegressor, AdversarialModel):
         threat: A [`Threat`][saddlecast.Threat], in the place of `norm` and `exempt`: the loss is then the worst over
             what it allows. `X` may then be a DataFrame with categories, each of which gets one coefficient a label, in
             sorted order and in its column's place.
-        ridge: λ, which adds ½λ‖w‖² to the objective. It acts on every coefficient but the intercept.
+        ridge: λ, which adds ½λ‖w‖² to the objective. It acts on every coefficient but the intercept. `"auto"` is 0
+            for numeric columns and a given radius. Otherwise it is 1/rows on the standardised columns if a label is
+            rare, the columns are many or the classes separable, and else 0.
 
     Attributes:
         coef_: w, of shape `(n_features,)`.
         intercept_: b.
-        radius_: The radius that was used.
+        radius_: The radius in the units of X. If the columns were standardised, it is that of the narrowest.
+        norm_: The norm that was used: `"linf"` under a threat.
+        ridge_: The ridge that was used. The objective has ½·`ridge_`·‖`scales_` × w‖².
+        scales_: What each column was divided by for an automatic radius or ridge, and otherwise ones.
         attacked_: For each column, whether the attacker may change it.
         threat_: The threat as it acts on the coefficients' columns, or None.
         objective_: The objective at `coef_` and `intercept_`.
@@ -73,8 +82,8 @@ class AdversarialRegressor(LinearRegressor, AdversarialModel):
 
     _loss = SquaredLoss()
 
-    def _encode(self, y: np.ndarray, weights: Array, chunk: ChunkContext | None) -> Encoded:
-        return [finite_array("y", y)], None, weights
+    def _encode(self, y: np.ndarray, weights: Array, chunk: ChunkContext | None) -> Targets:
+        return Targets([finite_array("y", y)], None, weights)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -82,19 +91,21 @@ class AdversarialClassifier(LinearClassifier, AdversarialModel):
     """Logistic regression against an attacker who may move each row by `radius`, with a certificate of optimality.
 
     It minimises the mean of log(1 + exp(δ‖w‖* − y(x·w + b))) for y = ±1. If a class can be separated even under the
-    attack, no minimiser exists without a ridge: the fit then warns, and returns a model that separates it.
+    attack, no minimiser exists without a ridge. If it may not add one, the fit warns and returns a separating model.
 
     The other arguments and attributes are those of [`AdversarialRegressor`][saddlecast.linear.AdversarialRegressor].
 
     Args:
         class_weight: A factor on the rows' weights for each class, as a dictionary; or `"balanced"`, which gives every
             class the same total weight.
-        multi_class: For three or more classes. `"ovr"` fits each against the rest, and `objective_` and `duality_gap_`
-            are those of the sum. `"multinomial"` minimises the mean of log Σⱼ exp(scoreⱼ − score_y + δ‖wⱼ − w_y‖*),
-            and counts 25 passes over the rows as one iteration.
+        multi_class: For three or more classes. `"multinomial"` minimises the mean of
+            log Σⱼ exp(scoreⱼ − score_y + δ‖wⱼ − w_y‖*), and counts 25 passes over the rows as one iteration. `"ovr"`
+            fits each class against the rest, and `objective_` and `duality_gap_` are those of the sum. `"auto"` is
+            multinomial, except for SGD and where classes² × columns passes ten million.
 
     Attributes:
         classes_: The labels, sorted.
+        multi_class_: The choice that was used: `"ovr"` for two classes.
         coef_: Of shape `(1, n_features)` for two classes, and `(n_classes, n_features)` for more.
         intercept_: One entry for each row of `coef_`.
 
@@ -108,14 +119,14 @@ class AdversarialClassifier(LinearClassifier, AdversarialModel):
     """
 
     class_weight: Mapping[Any, float] | str | None = None
-    multi_class: str = "ovr"
+    multi_class: str = "auto"
 
     _loss = LogisticLoss()
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, without underflow."""
         scores = self.decision_function(X)
-        if scores.ndim == 2 and self.multi_class == "multinomial":
+        if self.multi_class_ == "multinomial":
             return log_softmax(scores, axis=1)
         return log_softmax(log_expit(np.column_stack([-scores, scores]) if scores.ndim == 1 else scores), axis=1)
 
@@ -129,18 +140,30 @@ class AdversarialClassifier(LinearClassifier, AdversarialModel):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        if choice("multi_class", self.multi_class, ("ovr", "multinomial")) == "multinomial" and self.solver != "exact":
+        choice("multi_class", self.multi_class, ("auto", "multinomial", "ovr"))
+        if self.multi_class == "multinomial" and self.solver != "exact":
             raise ValueError(f"multi_class='multinomial' needs solver='exact', not {self.solver!r}.")
 
-    def _fitter(self, training: TrainingSet) -> ExactFitter:
-        if self.multi_class == "ovr" or len(training.targets) == 1:
-            return super()._fitter(training)
-        return MultinomialFitter(training, self._stopping_rule())
+    def _is_multinomial(self, training: TrainingSet) -> bool:
+        scores = len(training.targets)
+        if self.multi_class != "auto":
+            return scores > 1 and self.multi_class == "multinomial"
+        return scores > 1 and self.solver == "exact" and scores**2 * len(training.attacked) <= _MOST_PAIR_WEIGHTS
 
-    def _encode(self, y: np.ndarray, weights: Array, chunk: ChunkContext | None) -> Encoded:
+    def _fitter(self, training: TrainingSet) -> ExactFitter:
+        if self._is_multinomial(training):
+            return MultinomialFitter(training, self._stopping_rule())
+        return super()._fitter(training)
+
+    def _store(self, fit: LinearFit, given: TrainingSet) -> None:
+        super()._store(fit, given)
+        self.multi_class_ = "multinomial" if self._is_multinomial(given) else "ovr"
+
+    def _encode(self, y: np.ndarray, weights: Array, chunk: ChunkContext | None) -> Targets:
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True) if chunk is None else self._stream_codes(y, chunk)
-        weights = weights * self._class_factors(classes.tolist(), np.bincount(codes, weights, len(classes)))[codes]
+        totals = np.bincount(codes, weights, len(classes))
+        weights = weights * class_factors(self.class_weight, classes.tolist(), totals)[codes]
         if not weights.any():
             raise ValueError("class_weight gives every class in y zero weight.")
         present = np.flatnonzero(np.bincount(codes, weights)) if chunk is None else np.arange(len(classes))
@@ -151,7 +174,7 @@ class AdversarialClassifier(LinearClassifier, AdversarialModel):
             )
         self.classes_ = classes[present]
         marked = present[1:] if len(present) == 2 else present
-        return [np.where(codes == code, 1.0, -1.0) for code in marked], classes[marked].tolist(), weights
+        return Targets([np.where(codes == code, 1.0, -1.0) for code in marked], classes[marked].tolist(), weights)
 
     def _stream_codes(self, y: np.ndarray, chunk: ChunkContext) -> tuple[np.ndarray, np.ndarray]:
         """The classes of the whole stream, and the position of each row's label among them."""
@@ -168,14 +191,3 @@ class AdversarialClassifier(LinearClassifier, AdversarialModel):
                 f"y holds {new[0]!r}, which is not in {labels}. Give the first call every label, as classes=."
             )
         return classes, np.array([labels.index(label) for label in seen.tolist()])[codes]
-
-    def _class_factors(self, classes: list[object], totals: np.ndarray) -> Array:
-        given = {} if self.class_weight is None else self.class_weight
-        if isinstance(given, str) and given == "balanced":
-            return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
-        if not isinstance(given, Mapping):
-            raise ValueError(f"class_weight must be None, 'balanced' or a dictionary, not {given!r}.")
-        # A fold may lack a class, so a spare key is a mistake only if some class goes without.
-        if (spare := [key for key in given if key not in classes]) and any(label not in given for label in classes):
-            raise ValueError(f"class_weight names {spare[0]!r}, which is not in y. {suggestion(spare[0], classes)}")
-        return np.array([real(f"class_weight[{label!r}]", given.get(label, 1.0), low=0) for label in classes])

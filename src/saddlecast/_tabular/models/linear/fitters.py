@@ -8,12 +8,12 @@ import numpy as np
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
 from saddlecast._solvers.design.matrix import DesignMatrix, Matrix
+from saddlecast._solvers.exact.norm_problem import NormProblem
+from saddlecast._solvers.exact.problem import PrimalDualPair, StoppingRule
+from saddlecast._solvers.exact.solver import ExactSolver
 
-from .exact.norm_problem import NormProblem
-from .exact.problem import PrimalDualPair, StoppingRule
-from .exact.solver import ExactSolver
-from .exact.threat_solver import solve_under_threat
 from .training import LinearFit, TrainingSet
+from .under_threat.solver import solve_under_threat
 
 
 class ExactFitter:
@@ -22,11 +22,13 @@ class ExactFitter:
     def __init__(self, training: TrainingSet, stopping: StoppingRule) -> None:
         if len(training.targets) > 1:  # Or a separable class's score would dominate the others.
             stopping = replace(stopping, separator_margin=2.0)
-        self._training, self._stopping_rule = training, stopping
+        self._training = training
+        self._stopping_rule = stopping
         columns = training.table.shape[1]
         table, offsets = training.centred if training.intercept else (training.table, np.zeros(columns))
         self._offsets: Array = offsets
-        centre, self._unit = training.target_offset, 1.0
+        centre = training.target_offset
+        self._unit = 1.0
         if training.labels is None:  # Scaling by a power of two is exact.
             self._unit = float(np.ldexp(1.0, np.frexp(np.abs(training.targets[0] - centre).max())[1]))
         shifts = np.append(offsets, np.zeros(int(training.intercept)))
@@ -34,7 +36,8 @@ class ExactFitter:
         self._given = [self._problem(training.table, y) for y in training.targets]
 
     def _problem(self, table: Matrix, targets: Array) -> NormProblem:
-        training, design = self._training, DesignMatrix(table, self._training.intercept)
+        training = self._training
+        design = DesignMatrix(table, training.intercept)
         attacked = np.append(training.attacked, False)[: design.width]
         targets = targets / self._unit
         return NormProblem(design, training.loss, targets, training.shares, training.ridge, attacked, training.norm)
@@ -56,18 +59,20 @@ class ExactFitter:
         intercepts = found[:, -1].copy() if self._training.intercept else np.zeros(len(found))
         objective = float(objectives.sum()) * self._unit * self._unit
         iterations = max(solution.iterations for solution in solutions)
-        status = self._status(solutions, gaps, gap, radius)
-        return LinearFit(coefficients, intercepts, radius, objective, gap, iterations, *status)
+        status, message = self._status(solutions, gaps, gap, radius)
+        return LinearFit(self._training, coefficients, intercepts, radius, objective, gap, iterations, status, message)
 
     def _solve(self, score: int, radius: float) -> tuple[PrimalDualPair, float]:
         """One score's solution for the table as it was given, and its gap."""
-        training, solver = self._training, self._solvers[score]
+        training = self._training
+        solver = self._solvers[score]
         if training.threat is not None:
             found, gap = solve_under_threat(
                 solver, training.table, training.threat, training.attacking, radius, self._stopping_rule
             )
             return replace(found, coefficients=self._unshift(found.coefficients)), gap
-        found, given = solver.solve(radius), replace(self._given[score], radius=radius)
+        found = solver.solve(radius)
+        given = replace(self._given[score], radius=radius)
         coefficients = self._unshift(found.coefficients)
         found = replace(found, coefficients=coefficients, objective=given.objective(coefficients))
         return found, given.gap(found)

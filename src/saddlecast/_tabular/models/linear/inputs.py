@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from saddlecast._core.checks import Array, finite_array
+from saddlecast._core.checks import Array, finite_array, real
 from saddlecast._core.phrases import suggestion
 from saddlecast._solvers.design.matrix import Mask
 from saddlecast._tabular.threats import EncodedThreat, OneHot, Scaled, Threat, encode
@@ -29,6 +29,20 @@ def row_weights(sample_weight: ArrayLike | None, rows: int) -> Array:
     if not weights.any():
         raise ValueError("Every sample_weight is zero; at least one weight must be above zero.")
     return weights
+
+
+def class_factors(class_weight: object, classes: Sequence[object], totals: np.ndarray) -> Array:
+    """The factor on the rows of each class, whose weights sum to `totals`."""
+    given = {} if class_weight is None else class_weight
+    if isinstance(given, str) and given == "balanced":
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
+    if not isinstance(given, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dictionary, not {given!r}.")
+    # A fold may lack a class, so a spare key is a mistake only if some class goes without.
+    spare = [key for key in given if key not in classes]
+    if spare and any(label not in given for label in classes):
+        raise ValueError(f"class_weight names {spare[0]!r}, which is not in y. {suggestion(spare[0], classes)}")
+    return np.array([real(f"class_weight[{label!r}]", given.get(label, 1.0), low=0) for label in classes])
 
 
 def refuse_by_column(name: str, radius: object, X: Any) -> None:

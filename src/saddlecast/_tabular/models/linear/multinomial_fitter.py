@@ -9,9 +9,9 @@ from saddlecast._solvers.design.matrix import Matrix
 from saddlecast._solvers.multinomial import fit_multinomial
 from saddlecast._tabular.threats import EncodedThreat
 
-from .exact.boxes import Boxes
 from .fitters import ExactFitter
 from .training import LinearFit
+from .under_threat.boxes import Boxes
 
 _PASSES_PER_ITERATION = 25  # A pass over the rows costs far less than an iteration of the interior-point method.
 
@@ -38,7 +38,15 @@ class MultinomialFitter(ExactFitter):
         )
         iterations = max(-(-fit.passes // _PASSES_PER_ITERATION), 1)
         return LinearFit(
-            fit.coefficients, fit.intercepts, radius, fit.objective, fit.gap, iterations, fit.status, fit.message
+            training,
+            fit.coefficients,
+            fit.intercepts,
+            radius,
+            fit.objective,
+            fit.gap,
+            iterations,
+            fit.status,
+            fit.message,
         )
 
     def _intervals(self, threat: EncodedThreat, radius: float) -> tuple[Matrix, Any]:

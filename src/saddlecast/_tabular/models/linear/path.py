@@ -89,7 +89,7 @@ class RadiusPath:
             ax.xaxis.set_major_formatter("{x:g}")
             ax.xaxis.set_minor_formatter(ticker.NullFormatter())
         error = "error rate" if is_classifier(self.models[0]) else "mean squared error"
-        measure = self.models[0].norm if self.models[0].threat is None else "multiples of the threat"
+        measure = self.models[0].norm_ if self.models[0].threat is None else "multiples of the threat"
         ax.set_xlabel(f"training radius ({measure})")
         ax.set_ylabel(f"{'held-out' if self.held_out else 'training'} {error}")
         ax.legend(frameon=False)
@@ -140,9 +140,9 @@ def radius_path(
     if attack_radius is not None:
         attack_radius = real("attack_radius", attack_radius, low=0)
     refuse_by_column("radii", radii, X)
-    template = clone(estimator)
+    template = clone(estimator).set_params(radius=1.0)  # Any number: each fit has a given radius.
     training = template._training_set(X, y, sample_weight)
-    fitter = template._fitter(training)
+    fitter = template._fitter(template._prepared(training))
     grid = _grid(20 if radii is None else radii, fitter)
 
     rows, weights = ((X, y), sample_weight) if validation is None else (validation, None)

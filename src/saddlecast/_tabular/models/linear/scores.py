@@ -143,5 +143,5 @@ def score_rows(
     if categories:
         raise ValueError("This model encodes the categories of X itself, so attack it with a threat, not with a norm.")
     attacked = model.attacked_ if ours and exempt is None else attacked_columns(exempt, width, names)
-    attack = NormAttack(as_norm((model.norm if ours else "l2") if norm is None else norm), attacked)
+    attack = NormAttack(as_norm((model.norm_ if ours else "l2") if norm is None else norm), attacked)
     return LinearScores(model, table, values, coefficients, attack, None)

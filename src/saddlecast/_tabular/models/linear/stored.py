@@ -20,9 +20,9 @@ LinearModel = AdversarialClassifier | AdversarialRegressor
 
 def write(model: LinearModel) -> dict[str, Any]:
     """The section, as JSON values."""
-    section: dict[str, Any] = {"norm": model.norm, "solver": model.solver, "ridge": model.ridge}
+    section: dict[str, Any] = {"norm": model.norm_, "solver": model.solver, "ridge": model.ridge_}
     if isinstance(model, AdversarialClassifier):
-        section["multi_class"] = model.multi_class
+        section["multi_class"] = model.multi_class_
     return section | {
         "coefficients": np.atleast_2d(model.coef_).tolist(),
         "intercepts": np.atleast_1d(model.intercept_).tolist(),
@@ -45,9 +45,13 @@ def read(section: Document, header: Header) -> LinearModel:
     if header.classes:
         model.coef_, model.intercept_ = coefficients, intercepts
         model.classes_ = class_values(header.classes)
+        model.multi_class_ = model.multi_class if header.scores > 1 else "ovr"
     else:
         model.coef_, model.intercept_ = coefficients[0], float(intercepts[0])
     model.radius_ = header.radius
+    model.norm_ = model.norm
+    model.ridge_ = model.ridge
+    model.scales_ = np.ones(len(attacked))
     model.threat_ = model.threat
     model.attacked_ = attacked
     model.n_features_in_ = len(attacked)

@@ -1,11 +1,12 @@
 """A checked table on its way to either solver, and the fit that comes back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
@@ -13,6 +14,8 @@ from saddlecast._norms import Norm
 from saddlecast._solvers.design.matrix import Mask, Matrix, recentre, weighted_squares
 from saddlecast._solvers.smooth_losses import SmoothLoss
 from saddlecast._tabular.threats import EncodedThreat
+
+_MOST_STEPS = 10**11  # Of SGD: hours for the narrowest table, and weeks for a wide one.
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,29 @@ class TrainingSet:
     """If there is one, it takes the place of the norm."""
     attacking: Mask
     """The rows that a threat may change."""
+    scales: Array | float = 1.0
+    """What the user's columns have been divided by."""
+
+    def rescaled(self, scales: Array) -> Self:
+        """With each column divided by its scale. A threat keeps its meaning, but a norm and a ridge do not."""
+        if np.allclose(scales, 1, rtol=1e-9, atol=0):
+            return self
+        table = self.table @ sparse.diags_array(1 / scales) if sparse.issparse(self.table) else self.table / scales
+        threat = self.threat and self.threat.rescaled(scales)
+        return replace(self, table=table, threat=threat, scales=self.scales * scales)
+
+    @cached_property
+    def effective_rows(self) -> float:
+        """The weights' sum, or Kish's (Σs)²/Σs² if that is larger."""
+        return float(max(self.weights.sum(), 1 / (self.shares @ self.shares)))
+
+    @property
+    def class_members(self) -> Mask:
+        """For each class, which rows belong to it. A regression has one class."""
+        if self.labels is None:
+            return np.ones((1, len(self.weights)), dtype=bool)
+        marked = np.array(self.targets) > 0
+        return np.vstack([~marked, marked]) if len(marked) == 1 else marked
 
     @cached_property
     def shares(self) -> Array:
@@ -56,11 +82,10 @@ class TrainingSet:
         return float(np.clip(self.shares @ y, y.min(), y.max())) if self.intercept and self.labels is None else 0.0
 
     def default_radius(self, rows: int) -> float:
-        """For `rows` rows like these, which count as the weights' sum, or as Kish's (Σs)²/Σs² if that is larger."""
+        """For `rows` rows like these."""
         if self.threat is not None:
             return 1.0
-        effective = max(self.weights.sum(), 1 / (self.shares @ self.shares)) * (rows / len(self.weights))
-        return self.norm.default_radius(self.variances[self.attacked], float(effective))
+        return self.norm.default_radius(self.variances[self.attacked], self.effective_rows * rows / len(self.weights))
 
     def objective(self, coefficients: Array, intercepts: Array, radius: float) -> float:
         """The objective, summed over the scores."""
@@ -78,9 +103,21 @@ class SGDSettings(NamedTuple):
     stream_rows: int | None
 
 
-class LinearFit(NamedTuple):
+def refuse_endless(epochs: int, rows: int) -> None:
+    """Refuse more steps of SGD than anyone would wait for."""
+    if epochs * rows > _MOST_STEPS:
+        raise ValueError(
+            f"{epochs:,} epochs of {rows:,} rows are more than the limit of {_MOST_STEPS:.0e} steps of SGD. "
+            "Ask for fewer epochs, or use the exact solver."
+        )
+
+
+@dataclass(frozen=True)
+class LinearFit:
     """One row of coefficients a score. The objective and the gap are those of the sum over the scores."""
 
+    training: TrainingSet
+    """The rows that were fitted, in whose units the coefficients and the radius are."""
     coefficients: Array
     intercepts: Array
     radius: float

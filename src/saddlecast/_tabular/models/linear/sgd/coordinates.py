@@ -16,17 +16,21 @@ class ColumnScaling:
 
     def __init__(self, training: TrainingSet, radius: float, *, standardise: bool) -> None:
         self.columns = np.argsort(~training.attacked, kind="stable")
-        self.attacked, self.intercept = int(training.attacked.sum()), training.intercept
+        self.attacked = int(training.attacked.sum())
+        self.intercept = training.intercept
         self.width = len(self.columns) + self.intercept
-        self.centres, self.units = np.zeros(len(self.columns)), np.ones(len(self.columns))
-        self.target_centre, self.target_unit = 0.0, 1.0
+        self.centres = np.zeros(len(self.columns))
+        self.units = np.ones(len(self.columns))
+        self.target_centre = 0.0
+        self.target_unit = 1.0
         if standardise:
             self._standardise(training, radius)
         self.radius = radius / self.units[0] if self.attacked else 0.0
 
     def _standardise(self, training: TrainingSet, radius: float) -> None:
-        table, shares, attacked = training.table, training.shares, training.attacked
-        (lowest, highest), means = extremes(table), table.T @ shares
+        attacked = training.attacked
+        lowest, highest = extremes(training.table)
+        means = training.table.T @ training.shares
         centres = np.clip(means, lowest, highest) * training.intercept
         squares = training.variances + (0 if training.intercept else means**2)
         # A rare category is not stretched to unit variance, which would make its few rows very long. The 4 is tuned.
@@ -35,15 +39,14 @@ class ColumnScaling:
             share = radius * training.norm.euclidean_radius(self.attacked) / np.sqrt(self.attacked)
             units[attacked] = np.hypot(np.sqrt(squares[attacked].mean()), share)
         units[units == 0] = 1.0
-        self.centres, self.units, self.target_centre = (
-            centres[self.columns],
-            units[self.columns],
-            training.target_offset,
-        )
+        self.centres = centres[self.columns]
+        self.units = units[self.columns]
+        self.target_centre = training.target_offset
         self.target_unit = float(np.abs(training.targets[0] - self.target_centre).max()) or 1.0  # 1 for labels.
 
     def features(self, table: Matrix) -> Array:
-        rows, features = dense(table), np.ones((table.shape[0], self.width))
+        rows = dense(table)
+        features = np.ones((len(rows), self.width))
         cells = features[:, : len(self.columns)]
         in_order = self.columns[: self.attacked].max(initial=-1) < self.attacked
         np.subtract(rows if in_order else rows[:, self.columns], self.centres, out=cells)

@@ -36,9 +36,13 @@ class SGDRun:
         self.radius = pilot.default_radius(rows) if settings.radius is None else settings.radius
         self.schedule: Any = settings.learning_rate
         self._given = self.schedule is not None
-        self.horizon, self.rows, self._weight = None if self._given else horizon, 0, 0.0
-        self._rng, self._dimension = np.random.default_rng(seed), pilot.table.shape[1]
-        self._loss, self._norm = pilot.loss, pilot.norm
+        self.horizon = None if self._given else horizon
+        self.rows = 0
+        self._weight = 0.0
+        self._rng = np.random.default_rng(seed)
+        self._dimension = pilot.table.shape[1]
+        self._loss = pilot.loss
+        self._norm = pilot.norm
         self._scaling = scaling = ColumnScaling(pilot, self.radius, standardise=not self._given)
         loss, norm = as_loss(pilot.loss.name), pilot.norm.name
         self._update = partial(descend_rows, loss=loss, radius=scaling.radius, norm=norm, attacked=scaling.attacked)
@@ -62,7 +66,8 @@ class SGDRun:
         self._weight += passes * float(training.weights.sum())
         weights = training.weights * ((self.rows + passes * height) / self._weight)
         copies = np.maximum(np.round(weights), 1).astype(np.int64)
-        rows, weights = np.repeat(np.arange(height), copies), weights / copies
+        rows = np.repeat(np.arange(height), copies)
+        weights = weights / copies
         targets = [self._scaling.targets(target) for target in training.targets]
         whole = self._scaling.features(training.table) if height * width <= _WHOLE_CELLS else None
         size = max(_BLOCK_CELLS // width, 16)
@@ -73,7 +78,8 @@ class SGDRun:
                 continue
             for start in range(0, len(order), size):
                 block, steps = order[start : start + size], lengths[start : start + size]
-                features, chosen = self._scaling.features(training.table[block]), [target[block] for target in targets]
+                features = self._scaling.features(training.table[block])
+                chosen = [target[block] for target in targets]
                 self._descend(features, chosen, weights[block], np.arange(len(block)), steps)
 
     def _steps(self, rows: Rows, height: int, passes: int) -> Iterator[tuple[Rows, Array]]:
@@ -109,8 +115,11 @@ class SGDRun:
     def _mean_curvature(self, features: Array, targets: Array) -> float:
         """The mean of f″ near the optimum, from two short pilot runs on these rows."""
         loss, scaling = self._loss, self._scaling
-        curvature, x = loss.max_curvature, np.zeros(scaling.width)
-        steps, d, limits = min(_PILOT_STEPS, 20 * len(targets)), len(x), self._max_lengths(features)
+        curvature = loss.max_curvature
+        d = scaling.width
+        x = np.zeros(d)
+        steps = min(_PILOT_STEPS, 20 * len(targets))
+        limits = self._max_lengths(features)
         for _ in range(0 if loss.quadratic else 2):
             order = self._rng.integers(len(targets), size=steps)
             lengths = np.minimum(_default_schedule(curvature, steps / d)(np.arange(steps) / d) / d, limits[order])

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from saddlecast._core.checks import Array
+from saddlecast._solvers.exact.equations import EPSILON
+from saddlecast._solvers.exact.problem import ConvexProblem
 
-from .equations import EPSILON
 from .lifting import Lifting
-from .problem import ConvexProblem
 
 
 @dataclass(frozen=True, kw_only=True)

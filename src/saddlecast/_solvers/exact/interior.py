@@ -12,11 +12,7 @@ from saddlecast._solvers.smooth_losses import LogisticLoss, SmoothLoss, SquaredL
 
 from .cones import AbsoluteValueCones, ConeStep
 from .newton import ATTACK_SHARE, NewtonDirection, NewtonSystem, RowCurvature
-from .norm_problem import NormProblem
-from .norm_system import NormSystem
 from .problem import ConvexProblem
-from .threat_problem import ThreatProblem
-from .threat_system import ThreatSystem
 
 
 class InteriorPoint(ABC):
@@ -43,10 +39,10 @@ class _JointDirection:
 class SquaredPoint(InteriorPoint):
     """½(eᵢ + Rᵢ)² with |scoreᵢ − yᵢ| ≤ eᵢ. This is a conic quadratic programme, so Mehrotra's step needs no search."""
 
-    def __init__(self, problem: ConvexProblem, coefficients: Array, mu: float) -> None:
+    def __init__(self, problem: ConvexProblem, system: type[NewtonSystem], coefficients: Array, mu: float) -> None:
         scores, reach = problem.worst_case(coefficients)
         self.reach_slopes = np.hypot(np.abs(scores - problem.targets) + reach, np.sqrt(mu))
-        self.system = _newton_system(problem, coefficients, self.reach_slopes, mu)
+        self.system = system(problem, coefficients, self.reach_slopes, mu)
         residuals = self.system.scores - problem.targets
         self._rows = AbsoluteValueCones(residuals, self.reach_slopes, mu, share=1.0, weights=problem.weights)
         self._read_cones()
@@ -100,11 +96,11 @@ class MarginPoint(InteriorPoint):
     the dual's constraints are linear, so it is those that the dual point follows.
     """
 
-    def __init__(self, problem: ConvexProblem, coefficients: Array, mu: float) -> None:
+    def __init__(self, problem: ConvexProblem, system: type[NewtonSystem], coefficients: Array, mu: float) -> None:
         scores, reach = problem.worst_case(coefficients)
         self.slopes = problem.slopes(scores, reach)
         self.reach_slopes = np.abs(self.slopes)
-        self.system = _newton_system(problem, coefficients, self.reach_slopes, mu)
+        self.system = system(problem, coefficients, self.reach_slopes, mu)
         self.gap_estimate = self.system.cone.complementarity()
 
     def step(self) -> None:
@@ -156,14 +152,7 @@ class MarginPoint(InteriorPoint):
         return 0.0
 
 
-POINTS: dict[type[SmoothLoss], Callable[[ConvexProblem, Array, float], InteriorPoint]] = {
+POINTS: dict[type[SmoothLoss], Callable[[ConvexProblem, type[NewtonSystem], Array, float], InteriorPoint]] = {
     SquaredLoss: SquaredPoint,
     LogisticLoss: MarginPoint,
 }
-
-
-def _newton_system(problem: ConvexProblem, coefficients: Array, reach_slopes: Array, mu: float) -> NewtonSystem:
-    if isinstance(problem, ThreatProblem):
-        return ThreatSystem(problem, coefficients, reach_slopes, mu)
-    assert isinstance(problem, NormProblem)
-    return NormSystem(problem, coefficients, reach_slopes, mu)

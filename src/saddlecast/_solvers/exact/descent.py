@@ -8,7 +8,9 @@ from saddlecast._core.checks import Array
 
 from .equations import NormalEquations
 from .interior import POINTS, InteriorPoint
+from .newton import NewtonSystem
 from .norm_problem import NormProblem
+from .norm_system import NormSystem
 from .problem import ConvexProblem, PrimalDualPair, StoppingRule
 
 _SEPARATED_LOSS = 1e-4  # By this loss the direction of a separating classifier has all but settled. Tuned.
@@ -69,10 +71,16 @@ def _newton(problem: NormProblem, stopping: StoppingRule) -> tuple[Array, int]:
     return coefficients, iterations
 
 
-def fit_attacked(problem: ConvexProblem, start: Array, distance: float, stopping: StoppingRule) -> PrimalDualPair:
+def fit_attacked(
+    problem: ConvexProblem,
+    start: Array,
+    distance: float,
+    stopping: StoppingRule,
+    attack: type[NewtonSystem] = NormSystem,
+) -> PrimalDualPair:
     """Follow the central path from `start`, whose objective is about `distance` above the optimum."""
     # Starting too near the boundary costs more than starting too far.
-    point = POINTS[type(problem.loss)](problem, start, 2 * distance)
+    point = POINTS[type(problem.loss)](problem, attack, start, 2 * distance)
     system = point.system
     best = _Incumbent(problem, start)
     watch = _StallWatch()

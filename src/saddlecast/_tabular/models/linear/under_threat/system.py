@@ -9,12 +9,12 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from saddlecast._core.checks import Array
 from saddlecast._solvers.design.matrix import FACTOR_WIDTH, Matrix, inverse_root, joint_gram
+from saddlecast._solvers.exact.cones import ConeStep, Orthant
+from saddlecast._solvers.exact.equations import conjugate_gradients
+from saddlecast._solvers.exact.newton import ATTACK_SHARE, NewtonDirection, NewtonSystem, RowCurvature
+from saddlecast._solvers.exact.problem import DualBound, without_negligible
 
-from .cones import ConeStep, Orthant
-from .equations import conjugate_gradients
-from .newton import ATTACK_SHARE, NewtonDirection, NewtonSystem, RowCurvature
-from .problem import DualBound, without_negligible
-from .threat_problem import ThreatProblem
+from .problem import ThreatProblem
 
 LinearSolve = Callable[[Array, float], Array]
 """From a right side and a relative residual to the solution."""

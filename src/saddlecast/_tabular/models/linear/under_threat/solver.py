@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from saddlecast._solvers.design.matrix import Mask, Matrix
+from saddlecast._solvers.exact.descent import fit_attacked, fit_unattacked
+from saddlecast._solvers.exact.problem import PrimalDualPair, StoppingRule
+from saddlecast._solvers.exact.reductions import ColumnSelection
+from saddlecast._solvers.exact.solver import ExactSolver
 from saddlecast._tabular.threats import EncodedThreat
 
-from .descent import fit_attacked, fit_unattacked
 from .lifting import AttackSides, Lifting
-from .problem import PrimalDualPair, StoppingRule
-from .reductions import ColumnSelection
-from .solver import ExactSolver
-from .threat_problem import ThreatProblem
+from .problem import ThreatProblem
+from .system import ThreatSystem
 
 
 def solve_under_threat(
@@ -40,7 +41,7 @@ def solve_under_threat(
         start[~plain.attacked] = fit_unattacked(plain.select(~plain.attacked), stopping).coefficients
     found = problem.uncertified(start, iterations=1)
     if problem.gap(found) > 0:
-        found = fit_attacked(problem, start, found.objective, stopping)
+        found = fit_attacked(problem, start, found.objective, stopping, ThreatSystem)
 
     # The objective is that of the coefficients as they are returned, with whatever the postsolve has rounded.
     coefficients = selection.postsolve(found.coefficients)

@@ -50,6 +50,10 @@ class NewtonSystem(ABC):
     cone: ConicPair
 
     @abstractmethod
+    def __init__(self, problem: ConvexProblem, coefficients: Array, reach_slopes: Array, mu: float) -> None:
+        """Start near these coefficients, at the point μ of the central path."""
+
+    @abstractmethod
     def factorise(self, curvature: RowCurvature, gap: float) -> None:
         """Linearise at the present point, whose complementarity is `gap`."""
 
