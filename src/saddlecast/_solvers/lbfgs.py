@@ -26,7 +26,8 @@ class LBFGS:
         """Add a pair, unless it fails the curvature condition sᵀy > 0 that keeps B positive definite."""
         curvature = step @ change
         if self._memory and 0 < curvature < np.inf:
-            root, oldest = np.sqrt(curvature), int(len(self._steps) == self._memory)
+            root = np.sqrt(curvature)
+            oldest = int(len(self._steps) == self._memory)
             self._steps = np.vstack([self._steps[oldest:], step / root])
             self._changes = np.vstack([self._changes[oldest:], change / root])
 
@@ -44,11 +45,13 @@ class LBFGS:
             initial_inverse: The map v ↦ B₀⁻¹v, such as a preconditioner. It is called once.
             free: Restricts the solve to these variables. `initial_inverse` must then give zero for the others.
         """
-        steps, changes = self._steps, self._changes
+        steps = self._steps
+        changes = self._changes
         if free is not None and not free.all():
             steps = steps * free
             kept = np.einsum("ij,ij->i", steps, changes) > 1e-3  # The curvature condition, with a tuned margin.
-            steps, changes = steps[kept], changes[kept]
+            steps = steps[kept]
+            changes = changes[kept]
         if not len(steps):
             return initial_inverse(gradient)
         products = np.asfortranarray(steps @ changes.T)
@@ -59,10 +62,13 @@ class LBFGS:
 
     def matrix(self, diagonal: Array) -> Array:
         """B as a dense matrix for a diagonal B₀: B₀ + Σₖ (yₖyₖᵀ − aₖaₖᵀ), where aₖ = Bₖsₖ/√(sₖᵀBₖsₖ)."""
-        steps, changes = self._steps, self._changes
+        steps = self._steps
+        changes = self._changes
         downdates = steps * diagonal
         for index, step in enumerate(steps):
-            a, y, later = downdates[index], changes[index], steps[index + 1 :]
+            a = downdates[index]
+            y = changes[index]
+            later = steps[index + 1 :]
             a /= np.sqrt(max(step @ a, 1e-14 * (step**2 @ diagonal)))  # Rounding may leave sᵀBs below zero.
             downdates[index + 1 :] += (later @ y)[:, None] * y - (later @ a)[:, None] * a
         matrix = np.vstack([changes, downdates]).T @ np.vstack([changes, -downdates])

@@ -55,7 +55,10 @@ class SmoothLoss(ABC):
 class SquaredLoss(SmoothLoss):
     """f = ½(|score − y| + reach)², with f* = u·y + ½a²."""
 
-    name, max_curvature, of_margin, quadratic = "squared", 1.0, False, True
+    name = "squared"
+    max_curvature = 1.0
+    of_margin = False
+    quadratic = True
 
     def value(self, scores: Array, targets: Array, reach: Array | float = 0.0) -> Array:
         return (np.abs(scores - targets) + reach) ** 2 / 2
@@ -76,7 +79,8 @@ class SquaredLoss(SmoothLoss):
         self, slopes: Array, targets: Array, weights: Array, dual_norm: float, error: float, penalty: float = 0.0
     ) -> float:
         # The best a is max(|u|, τ) for the least feasible τ, by Newton's method. The best scale of u is a closed form.
-        sizes, floor = np.abs(slopes), 0.0
+        sizes = np.abs(slopes)
+        floor = 0.0
         if dual_norm > weights @ sizes:
             floor = dual_norm
             for _ in range(50):
@@ -91,7 +95,10 @@ class SquaredLoss(SmoothLoss):
 class LogisticLoss(SmoothLoss):
     """f = log(1 + exp(reach − y·score)) for y = ±1, with f* = a log a + (1 − a) log(1 − a) at a = −y·u in [0, 1]."""
 
-    name, max_curvature, of_margin, quadratic = "logistic", 0.25, True, False
+    name = "logistic"
+    max_curvature = 0.25
+    of_margin = True
+    quadratic = False
 
     def value(self, scores: Array, targets: Array, reach: Array | float = 0.0) -> Array:
         exponents = reach - targets * scores

@@ -33,9 +33,11 @@ class IndependentColumns:
     def __init__(
         self, design: DesignMatrix, weights: Array, sizes: Array, free: Mask, offsets: Array | float = 0.0
     ) -> None:
-        self.design, self.keep = design, sizes > 0
+        self.design = design
+        self.keep = sizes > 0
         self.residuals: list[dict[int, Array]] = []
-        self._columns, self._sizes = design.columns, sizes
+        self._columns = design.columns
+        self._sizes = sizes
         self._nulls: list[Array] = []
         magnitudes = np.hypot(sizes, offsets)
         while residuals := self._drop_dependent(self.keep & free, weights, sizes, magnitudes):
@@ -51,17 +53,21 @@ class IndependentColumns:
         coefficients = self._unsubstitute(coefficients)
         if not self._nulls:
             return coefficients
-        nulls, counted = np.transpose(self._nulls), slice(self._columns)
+        nulls = np.transpose(self._nulls)
+        counted = slice(self._columns)
         shortest = coefficients - nulls @ np.linalg.lstsq(nulls[counted], coefficients[counted])[0]
         return shortest if self._sizes @ np.abs(shortest) <= 1e3 * self._sizes @ np.abs(coefficients) else coefficients
 
     def _drop_dependent(self, free: Mask, weights: Array, sizes: Array, magnitudes: Array) -> dict[int, Array]:
         """Drop the dependent columns, and return the combinations of those that are only nearly so."""
-        design, residuals = self.design.select(free), {}
+        design = self.design.select(free)
+        residuals = {}
         noise = COLLINEAR * (magnitudes[free] / sizes[free]).max(initial=0)
         for column, combination in _near_dependencies(design, weights, np.clip(noise, *_NEARLY)).items():
-            position, vector = int(np.flatnonzero(free)[column]), np.zeros(len(free))
-            vector[free], size = combination, np.sqrt(weights @ design.scores(combination) ** 2)
+            position = int(np.flatnonzero(free)[column])
+            vector = np.zeros(len(free))
+            vector[free] = combination
+            size = np.sqrt(weights @ design.scores(combination) ** 2)
             if size > COLLINEAR * np.linalg.norm(vector * magnitudes):
                 residuals[position] = vector
                 continue
@@ -71,7 +77,8 @@ class IndependentColumns:
 
     def _unsubstitute(self, coefficients: Array) -> Array:
         for residuals in reversed(self.residuals):
-            shares, coefficients = coefficients[list(residuals)], coefficients.copy()
+            shares = coefficients[list(residuals)]
+            coefficients = coefficients.copy()
             coefficients[list(residuals)] = 0.0
             coefficients += shares @ np.array(list(residuals.values()))
         return coefficients
@@ -84,7 +91,8 @@ def _near_dependencies(design: DesignMatrix, weights: Array, error: float) -> di
         gram = design.gram(weights)
         scale = inverse_root(gram.diagonal())
         factor, order, rank, _ = lapack.dpstrf(equilibrate(gram, scale), tol=error**2)
-        kept, factor = order[:rank] - 1, np.asfortranarray(factor[:rank, :rank])
+        kept = order[:rank] - 1
+        factor = np.asfortranarray(factor[:rank, :rank])
         for column in (order[rank:] - 1).tolist():
             combinations[column] = combination = np.zeros(design.width)
             combination[column] = 1.0
@@ -96,7 +104,8 @@ def _near_dependencies(design: DesignMatrix, weights: Array, error: float) -> di
 
 def _substitute(design: DesignMatrix, residuals: dict[int, Array]) -> DesignMatrix:
     """The design with some columns replaced by combinations, which cancel and so are summed in extended precision."""
-    vectors, columns = np.transpose(list(residuals.values())).astype(np.longdouble), []
+    vectors = np.transpose(list(residuals.values())).astype(np.longdouble)
+    columns = []
     for block in design.blocks(np.ones(design.height)):
         columns.append((block @ vectors).astype(np.float64))
     parts = [design.matrix, np.ones((design.height, int(design.intercept))), np.vstack(columns)]

@@ -106,7 +106,8 @@ class DesignMatrix:
 
     def select(self, keep: Mask) -> "DesignMatrix":
         """The design with only the columns of Z that `keep` marks."""
-        used, intercept = self._embed(keep[: self.columns]), self.intercept and bool(keep[-1])
+        used = self._embed(keep[: self.columns])
+        intercept = self.intercept and bool(keep[-1])
         if used.all():
             return DesignMatrix(self.table, intercept)
         if self.is_sparse:
@@ -143,16 +144,23 @@ def joint_gram(
     `cross` must be zero wherever `upper` is. Dense blocks of rows are multiplied in `dtype`, and summed in float64.
     """
     if first.mostly_zero:
-        a, b, weighted = first.table, second.table, sparse.diags_array
+        a = first.table
+        b = second.table
+        weighted = sparse.diags_array
         corner = dense(a.T @ (weighted(cross) @ b))
         return np.block([[dense(a.T @ (weighted(upper) @ a)), corner], [corner.T, dense(b.T @ (weighted(lower) @ b))]])
-    width, roots, lower_roots = first.width + second.width, np.sqrt(upper), np.sqrt(lower)
+    width = first.width + second.width
+    roots = np.sqrt(upper)
+    lower_roots = np.sqrt(lower)
     factors = np.divide(cross, roots, out=np.zeros_like(roots), where=roots > 0)
-    gram, height = np.zeros((width, width)), max(BLOCK_CELLS // width, width)
-    head, tail = slice(first.width), slice(first.width, None)
+    gram = np.zeros((width, width))
+    height = max(BLOCK_CELLS // width, width)
+    head = slice(first.width)
+    tail = slice(first.width, None)
     for start in range(0, first.height, height):
         rows = slice(start, start + height)
-        a, b = dense(first.table[rows]).astype(dtype), dense(second.table[rows]).astype(dtype)
+        a = dense(first.table[rows]).astype(dtype)
+        b = dense(second.table[rows]).astype(dtype)
         a *= roots[rows, None].astype(dtype)
         gram[head, head] += a.T @ a
         gram[head, tail] += a.T @ (b * factors[rows, None].astype(dtype))

@@ -16,20 +16,20 @@ from scipy.sparse.csgraph import connected_components
 from saddlecast._core.checks import Array
 
 from .hessian import affordable, newton_step
-from .problem import Point, Problem
+from .problem import Iterate, StandardForm
 
 _ROUNDING = 1e-13  # An entry of R this small counts as zero. Its terms sum to at most about 1 in size.
 _REPAIRS = 6  # Tuned.
 
 
-def bound_by_newton(problem: Problem, point: Point) -> float:
+def bound_by_newton(problem: StandardForm, point: Iterate) -> float:
     """A bound from moving the probabilities and the flow together. It costs a few solves with the whole Hessian."""
     probabilities, attack = _balance(problem, point.coefficients, point.probabilities, point.attack)
     products, capacities = problem.correlate(probabilities)
     return _dual_value(problem, point, probabilities, products + problem.divergence(capacities * attack))
 
 
-def bound_by_flow(problem: Problem, point: Point, tol: float) -> float:
+def bound_by_flow(problem: StandardForm, point: Iterate, tol: float) -> float:
     """A bound from moving the probabilities for the free columns, and then the flow for the attacked ones."""
     if not certifiable(problem):
         return 0.0
@@ -44,24 +44,24 @@ def bound_by_flow(problem: Problem, point: Point, tol: float) -> float:
     return _dual_value(problem, point, probabilities, products + problem.divergence(capacities * attack))
 
 
-def certifiable(problem: Problem) -> bool:
+def certifiable(problem: StandardForm) -> bool:
     """Whether the free columns are few enough for Newton's step on them."""
     return affordable(len(problem.labels), problem.classes * int(_free_columns(problem).sum()))
 
 
-def _free_columns(problem: Problem) -> NDArray[np.bool_]:
+def _free_columns(problem: StandardForm) -> NDArray[np.bool_]:
     """Those that are neither attacked nor penalised."""
     return (np.arange(problem.shape[1]) >= problem.attacked) & (problem.ridge == 0)
 
 
-def class_groups(problem: Problem, point: Point, tol: float) -> NDArray[np.intp]:
+def class_groups(problem: StandardForm, point: Iterate, tol: float) -> NDArray[np.intp]:
     """A group for each class, such that the probability that crosses between groups is too small to matter."""
     linked = problem.confusion(point.probabilities) > 0.1 * tol * point.value / problem.classes
     return connected_components(linked, directed=False)[1]
 
 
 def reroute(
-    problem: Problem, gradient: Array, attack: Array, capacities: Array, groups: NDArray[np.intp]
+    problem: StandardForm, gradient: Array, attack: Array, capacities: Array, groups: NDArray[np.intp]
 ) -> tuple[Array, float]:
     """The attack that cancels the gradient by an electrical flow through the spare capacity, and that flow's strain.
 
@@ -69,7 +69,8 @@ def reroute(
     """
     inside = (groups[problem.first] == groups[problem.second])[:, None]
     spare = inside * np.maximum(1 - problem.lengths(attack), 0)
-    laplacians, diagonal = problem.laplacians(capacities * spare), np.arange(problem.classes)
+    laplacians = problem.laplacians(capacities * spare)
+    diagonal = np.arange(problem.classes)
     laplacians[:, diagonal, diagonal] *= 1 + 1e-14  # Each group's potential is free up to a constant.
     laplacians[:, diagonal, diagonal] += 1e-40
     sources = (gradient[:, : problem.attacked] / problem.radii).T
@@ -83,7 +84,7 @@ def reroute(
     return moved, float(strains.max(initial=0))
 
 
-def _balance(problem: Problem, coefficients: Array, probabilities: Array, attack: Array) -> tuple[Array, Array]:
+def _balance(problem: StandardForm, coefficients: Array, probabilities: Array, attack: Array) -> tuple[Array, Array]:
     """Cancel the gradient by Newton's step, applied to the dual variables, in which it is linear.
 
     One step is exact unless it leaves their domain. That happens along a direction that separates some rows, where the
@@ -107,7 +108,7 @@ def _balance(problem: Problem, coefficients: Array, probabilities: Array, attack
     return probabilities, attack
 
 
-def _dual_value(problem: Problem, point: Point, probabilities: Array, residual: Array) -> float:
+def _dual_value(problem: StandardForm, point: Iterate, probabilities: Array, residual: Array) -> float:
     """The bound, or 0 if the point is not feasible. What rounding leaves of R is charged at the iterate's own size."""
     penalised = problem.ridge > 0
     left = np.abs(residual[:, ~penalised])

@@ -1,7 +1,7 @@
 """The entry point: arrays in, and a fit with its lower bound out."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,11 +39,11 @@ class MultinomialFit(NamedTuple):
 
 
 def fit_multinomial(
-    table: Any,
+    table: Matrix,
     labels: ArrayLike,
     *,
     norm: Norm,
-    radii: Any,
+    radii: Matrix | float,
     weights: Array | None = None,
     intercept: bool = True,
     ridge: float = 0.0,
@@ -72,8 +72,8 @@ def fit_multinomial(
     totals = np.bincount(labels, weights, minlength=max(len(names), 2))
     if not totals.all():
         raise ValueError("A multinomial fit needs two classes or more, and a row of positive weight in each.")
-    table = sparse.csr_array(table, dtype=float) if sparse.issparse(table) else np.asarray(table, dtype=float)
-    radii = _checked_radii(radii, table.shape, norm)
+    table = _as_matrix(table)
+    radii = _checked_radii(_as_matrix(radii), table.shape, norm)
     require_memory(
         f"A multinomial fit of {len(totals):,} classes and {table.shape[1]:,} columns",
         _BYTES_PER_PAIR * len(totals) ** 2 * table.shape[1],
@@ -83,13 +83,18 @@ def fit_multinomial(
     search = Search(presolve.problem, tol, max_passes)
     search.run()
     coefficients, intercepts = presolve.postsolve(search.coefficients)
-    bound, passes = min(search.bound, search.objective), presolve.problem.passes
-    return MultinomialFit(coefficients, intercepts, search.objective, bound, passes, *_outcome(search, names))
+    bound = min(search.bound, search.objective)
+    passes = presolve.problem.passes
+    status, message = _outcome(search, names)
+    return MultinomialFit(coefficients, intercepts, search.objective, bound, passes, status, message)
 
 
-def _checked_radii(radii: Any, shape: tuple[int, int], norm: Norm) -> Matrix:
+def _as_matrix(values: Matrix | float) -> Matrix:
+    return sparse.csr_array(values, dtype=float) if sparse.issparse(values) else np.asarray(values, dtype=float)
+
+
+def _checked_radii(radii: Matrix, shape: tuple[int, int], norm: Norm) -> Matrix:
     """One radius for each column, or one for each cell."""
-    radii = sparse.csr_array(radii, dtype=float) if sparse.issparse(radii) else np.asarray(radii, dtype=float)
     if radii.shape not in ((), shape[1:], shape):
         raise ValueError(f"radii must be a number, or have the shape {shape[1:]} or {shape}, not {radii.shape}.")
     if not 0 <= radii.min() <= radii.max() < np.inf:
@@ -100,7 +105,8 @@ def _checked_radii(radii: Any, shape: tuple[int, int], norm: Norm) -> Matrix:
 
 
 def _outcome(search: Search, names: Sequence[object]) -> tuple[Status, str]:
-    problem, gap = search.problem, max(1 - search.bound / search.objective, 0.0) if search.objective else 0.0
+    problem = search.problem
+    gap = max(1 - search.bound / search.objective, 0.0) if search.objective else 0.0
     remedy = "A ridge gives a finite optimum, and so may a larger radius."
     if search.separable:
         return Status.UNBOUNDED, (
@@ -128,7 +134,8 @@ def _outcome(search: Search, names: Sequence[object]) -> tuple[Status, str]:
         return Status.CONVERGED, within
     apart = np.flatnonzero(search.groups != np.bincount(search.groups).argmax())
     listed = ", ".join(repr(names[c]) for c in apart.tolist())
+    subject = f"Class {listed} is" if len(apart) == 1 else f"Classes {listed} are"
     return Status.UNBOUNDED, (
-        f"{f'Class {listed} is' if len(apart) == 1 else f'Classes {listed} are'} separable from the rest even under "
-        f"the attack, so the loss has no minimiser, and the size of some coefficients is arbitrary. {within} {remedy}"
+        f"{subject} separable from the rest even under the attack, so the loss has no minimiser, and the size of some "
+        f"coefficients is arbitrary. {within} {remedy}"
     )

@@ -6,10 +6,11 @@ from scipy.linalg import blas, lapack
 from saddlecast._core.checks import Array
 from saddlecast._solvers.design.matrix import dense
 
-from .problem import Problem
+from .problem import StandardForm
 
 _CHUNK_CELLS = 2**18  # Tuned.
-_MOST_WORK, _MOST_VARIABLES = 5e11, 6000  # About ten seconds and a gigabyte for each solve.
+_MOST_WORK = 5e11  # About ten seconds for each solve.
+_MOST_VARIABLES = 6000  # About a gigabyte.
 
 
 def work(rows: int, variables: int) -> float:
@@ -21,12 +22,13 @@ def affordable(rows: int, variables: int) -> bool:
     return variables <= _MOST_VARIABLES and work(rows, variables) <= _MOST_WORK
 
 
-def newton_step(problem: Problem, probabilities: Array, attack: Array, stiffness: Array, gradient: Array) -> Array:
+def newton_step(problem: StandardForm, probabilities: Array, attack: Array, stiffness: Array, gradient: Array) -> Array:
     """−H⁻¹g, where H is the Hessian with the attack held fixed, plus a quadratic form in each pair's v.
 
     `stiffness` holds those forms, as one matrix for each pair.
     """
-    (classes, width), attacked = problem.shape, slice(problem.attacked)
+    classes, width = problem.shape
+    attacked = slice(problem.attacked)
     hessian = _fixed_attack_hessian(problem, probabilities, attack)
     forms = stiffness * np.outer(problem.radii, problem.radii)
     hessian[problem.first, attacked, problem.second, attacked] -= forms
@@ -44,18 +46,22 @@ def newton_step(problem: Problem, probabilities: Array, attack: Array, stiffness
     return step - step.mean(axis=0)
 
 
-def _fixed_attack_hessian(problem: Problem, probabilities: Array, attack: Array) -> Array:
+def _fixed_attack_hessian(problem: StandardForm, probabilities: Array, attack: Array) -> Array:
     """Σᵢ sᵢ Cov(gᵢⱼ) over j ~ pᵢ, where gᵢⱼ = (eⱼ − e_y) ⊗ (xᵢ ± hᵢ∘r∘ζ) is the gradient of zᵢⱼ.
 
     Its axes are class, column, class, column.
     """
-    (classes, width), size = problem.shape, problem.shape[0] * problem.shape[1]
-    outer, height = np.zeros((size, size), order="F"), max(_CHUNK_CELLS // size, 128)
-    hessian, every = np.zeros((classes, width, classes, width)), np.arange(classes)
+    classes, width = problem.shape
+    size = problem.shape[0] * problem.shape[1]
+    outer = np.zeros((size, size), order="F")
+    height = max(_CHUNK_CELLS // size, 128)
+    hessian = np.zeros((classes, width, classes, width))
+    every = np.arange(classes)
     for label, rows, table, widths in problem.blocks:
         moves = np.sign(every - label)[:, None] * attack[problem.pair_of[label]] * problem.radii
         wrong = np.sqrt(probabilities[:, rows] * (every != label)[:, None]).T[:, :, None]
-        roots, grams = np.sqrt(problem.shares[rows])[:, None, None], np.zeros((classes, width, width))
+        roots = np.sqrt(problem.shares[rows])[:, None, None]
+        grams = np.zeros((classes, width, width))
         for start in range(0, len(roots), height):
             part = slice(start, start + height)
             moved = np.repeat(dense(table[part])[:, None], classes, axis=1)

@@ -17,25 +17,29 @@ from saddlecast._core.checks import Array
 
 from .hessian import newton_step
 from .line_search import line_search
-from .problem import Point, Problem
+from .problem import Iterate, StandardForm
 
 # All are tuned.
 _REDUCTION = 0.1  # Of μ, whenever the Newton decrement is below the gap that the smoothing costs.
 _ATTEMPTS = 10  # At a certificate, before rounding is taken to have stopped the progress.
 
 
-def newton_iterates(problem: Problem, tol: float) -> Iterator[tuple[Point, bool]]:
+def newton_iterates(problem: StandardForm, tol: float) -> Iterator[tuple[Iterate, bool]]:
     """Each iterate from W = 0 on, and whether it is worth certifying."""
     groups = max(problem.pool(problem.radii).size, 1)
     same_group = np.eye(problem.attacked) if problem.norm.sparsifying else 1.0
-    gap, least_gap, attempts = 1.0, 0.3 * tol, 0
+    gap = 1.0
+    least_gap = 0.3 * tol
+    attempts = 0
     point = _evaluate(problem, gap / groups, np.zeros(problem.shape))
     attack = point.attack
     yield point, point.gradient.size == 0
     while attempts < _ATTEMPTS and point.gradient.size:
-        smoothing, differences = gap / groups, problem.differences(point.coefficients)
+        smoothing = gap / groups
+        differences = problem.differences(point.coefficients)
         roots = np.hypot(problem.lengths(differences), smoothing)
-        directions, heights = differences / roots, smoothing + roots
+        directions = differences / roots
+        heights = smoothing + roots
         crossed = attack[:, :, None] * directions[:, None] * same_group
         curvatures = np.eye(problem.attacked) - (crossed + crossed.transpose(0, 2, 1)) / 2
         stiffness = (point.capacities / heights)[:, :, None] * curvatures
@@ -45,7 +49,8 @@ def newton_iterates(problem: Problem, tol: float) -> Iterator[tuple[Point, bool]
         found = line_search(partial(_evaluate, problem, smoothing), point, step, noise=1e-13)
         changes = problem.differences(step)
         attack = point.attack + (changes - attack * problem.pool(directions * changes)) / heights
-        attack, point = problem.norm.project(attack, 1.0), found or point
+        attack = problem.norm.project(attack, 1.0)
+        point = found or point
         centred = found is None or decrement <= gap
         if centred and gap > least_gap:
             gap = max(_REDUCTION * gap, least_gap)
@@ -53,11 +58,12 @@ def newton_iterates(problem: Problem, tol: float) -> Iterator[tuple[Point, bool]
             yield point, False
         else:
             ready = found is None or (centred and decrement <= 0.1 * gap)
-            attempts += ready
+            if ready:
+                attempts += 1
             yield point, ready
 
 
-def _evaluate(problem: Problem, smoothing: float, coefficients: Array) -> Point:
+def _evaluate(problem: StandardForm, smoothing: float, coefficients: Array) -> Iterate:
     differences = problem.differences(coefficients)
     heights = smoothing + np.hypot(problem.lengths(differences), smoothing)
     reaches = heights - smoothing * (2 + np.log(heights / (2 * smoothing)))

@@ -7,10 +7,11 @@ from scipy.linalg import blas, lapack
 from saddlecast._core.checks import Array
 from saddlecast._solvers.design.matrix import dense
 
-from .problem import Point, Problem
+from .problem import Iterate, StandardForm
 
 # All are tuned.
-_ROWS_PER_COLUMN, _LEAST_ROWS = 3, 500  # Sampled for each class's block.
+_ROWS_PER_COLUMN = 3  # Sampled for each class's block.
+_LEAST_ROWS = 500
 _DAMPING = 1e-2  # Of the blocks, relative to a column's variance.
 _MOST_PASSES = 2000  # Blocks for the classes are left out if their arithmetic is that of more passes than this.
 _COLUMN_SHARE = 0.03  # The weight of the columns' blocks under a norm that couples the columns.
@@ -22,8 +23,9 @@ class Preconditioner:
     `stiffness` is the curvature of the attack's term in each pair's v, for each group of columns.
     """
 
-    def __init__(self, problem: Problem, point: Point, stiffness: Array, generator: np.random.Generator) -> None:
-        (classes, width), attacked = problem.shape, problem.attacked
+    def __init__(self, problem: StandardForm, point: Iterate, stiffness: Array, generator: np.random.Generator) -> None:
+        classes, width = problem.shape
+        attacked = problem.attacked
         laplacians = np.zeros((width, classes, classes))
         laplacians[:attacked] = problem.laplacians(stiffness) * problem.radii[:, None, None] ** 2
         every = np.arange(classes)
@@ -55,7 +57,7 @@ class Preconditioner:
         return scale * (step - step.mean(axis=0)).ravel()
 
 
-def _sampled_gram(problem: Problem, weights: Array, generator: np.random.Generator) -> Array:
+def _sampled_gram(problem: StandardForm, weights: Array, generator: np.random.Generator) -> Array:
     """Xᵀ diag(weights) X, estimated from rows that are drawn in proportion to their weights."""
     total = weights.sum()
     chances = np.minimum(max(_ROWS_PER_COLUMN * problem.shape[1], _LEAST_ROWS) * weights / total, 1)

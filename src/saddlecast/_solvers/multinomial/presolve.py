@@ -1,4 +1,4 @@
-"""From the caller's arrays to a `Problem` in standard form, and from its coefficients back."""
+"""From the caller's arrays to a `StandardForm` in standard form, and from its coefficients back."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,11 @@ from saddlecast._norms import Norm
 from saddlecast._solvers.design.dependence import IndependentColumns
 from saddlecast._solvers.design.matrix import DesignMatrix, Mask, Matrix, dense, extremes
 
-from .problem import Problem
+from .problem import StandardForm
 
 # All are tuned.
-_DENSE_CELLS, _DENSE_SHARE = 2**18, 0.25  # A sparse table this small, or this full, is quicker to use as a dense one.
+_DENSE_CELLS = 2**18  # A sparse table this small is quicker to use as a dense one,
+_DENSE_SHARE = 0.25  # and so is one this full.
 _COLLINEAR = 1e-10  # A singular value of standardised columns that is put down to rounding.
 _CHUNK_CELLS = 2**16  # Rows that stay in the cache while they are standardised.
 
@@ -38,26 +39,34 @@ class Presolve:
     ) -> None:
         rows = np.flatnonzero(weights)
         if len(rows) < len(weights):
-            table, labels, weights = table[rows], labels[rows], weights[rows]
+            table = table[rows]
+            labels = labels[rows]
+            weights = weights[rows]
             radii = radii[rows] if radii.ndim == 2 else radii
         cells = table.shape[0] * table.shape[1]
         if sparse.issparse(table) and (cells <= _DENSE_CELLS or table.nnz > _DENSE_SHARE * cells):
             table = table.toarray()
-        order, shares = np.argsort(labels, kind="stable"), weights / weights.sum()
+        order = np.argsort(labels, kind="stable")
+        shares = weights / weights.sum()
 
         largest = dense(radii.max(axis=0)).ravel() if radii.ndim == 2 else radii
         self._given_width = table.shape[1]
         self._independent = None if ridge else _near_duplicates(DesignMatrix(table, intercept), shares, largest == 0)
         if self._independent:
-            table, intercept = self._independent.design.matrix, False
+            table = self._independent.design.matrix
+            intercept = False
             largest = np.append(largest, 0.0)[: table.shape[1]]
 
         low, high = extremes(table)
         live = low < high if intercept else (low < 0) | (high > 0)
-        live &= self._independent.keep if self._independent else True
-        attacked, exempt = np.flatnonzero(live & (largest > 0)), np.flatnonzero(live & (largest == 0))
-        self._columns, self._width, self._intercept = np.append(attacked, exempt), table.shape[1], intercept
-        self._offsets = (table.T @ shares)[self._columns] * intercept
+        if self._independent:
+            live &= self._independent.keep
+        attacked = np.flatnonzero(live & (largest > 0))
+        exempt = np.flatnonzero(live & (largest == 0))
+        self._columns = np.append(attacked, exempt)
+        self._width = table.shape[1]
+        self._intercept = intercept
+        self._offsets = (table.T @ shares)[self._columns] if intercept else np.zeros(len(self._columns))
         self._scales = np.maximum(high[self._columns] - self._offsets, self._offsets - low[self._columns])
 
         shares = shares[order]
@@ -73,9 +82,10 @@ class Presolve:
         widths = None
         if radii.ndim == 2 and len(attacked):
             widths = radii[:, attacked][order] / largest[attacked]
-            widths = sparse.csr_array(widths) if sparse.issparse(widths) and sparse.issparse(design) else dense(widths)
+            both_sparse = sparse.issparse(widths) and sparse.issparse(design)
+            widths = sparse.csr_array(widths) if both_sparse else dense(widths)
         scaled_radii = largest[attacked] / self._scales[: len(attacked)]
-        self.problem = Problem(design, labels[order], shares, norm, scaled_radii, widths, penalties)
+        self.problem = StandardForm(design, labels[order], shares, norm, scaled_radii, widths, penalties)
 
     def postsolve(self, found: Array) -> tuple[Array, Array]:
         """The coefficients of the caller's columns, and the intercepts."""
@@ -92,7 +102,8 @@ class Presolve:
     def _standardise_dense(self, table: Array, order: NDArray[np.intp], shares: Array) -> Array:
         """Columns are first scaled by their range, so that their squares cannot overflow."""
         design = np.empty((len(order), len(self._columns) + self._intercept))
-        body, squares = design[:, : len(self._columns)], np.zeros(len(self._columns))
+        body = design[:, : len(self._columns)]
+        squares = np.zeros(len(self._columns))
         height = max(_CHUNK_CELLS // self._width, 1)
         for start in range(0, len(order), height):
             rows = slice(start, start + height)
@@ -105,16 +116,18 @@ class Presolve:
 
     def _standardise_sparse(self, table: Matrix, order: NDArray[np.intp], shares: Array) -> Matrix:
         """Only a column whose mean exceeds its deviation is centred. Most of its cells are filled already."""
-        body, means = (
-            table[order][:, self._columns] @ sparse.diags_array(1 / self._scales),
-            self._offsets / self._scales,
-        )
+        body = table[order][:, self._columns] @ sparse.diags_array(1 / self._scales)
+        means = self._offsets / self._scales
         centred = 2 * means**2 > body.power(2).T @ shares
         ones = sparse.csr_array(np.ones((len(order), 1)))
         body = body - ones @ sparse.csr_array((means * centred)[None])
         deviations = np.sqrt(body.power(2).T @ shares)
-        self._offsets, self._scales = self._offsets * centred, self._scales * deviations
-        return sparse.hstack([body @ sparse.diags_array(1 / deviations), *[ones] * self._intercept], format="csr")
+        self._offsets = self._offsets * centred
+        self._scales = self._scales * deviations
+        parts = [body @ sparse.diags_array(1 / deviations)]
+        if self._intercept:
+            parts.append(ones)
+        return sparse.hstack(parts, format="csr")
 
     def _orthonormalise(self, design: Array, shares: Array) -> Array:
         block = design[:, self._free]

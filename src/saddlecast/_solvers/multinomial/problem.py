@@ -36,7 +36,7 @@ class Block(NamedTuple):
     widths: Matrix | None
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     """The objective at W with each ‖v‖* smoothed, and the dual variables that this implies."""
 
     coefficients: Array
@@ -51,7 +51,7 @@ class Point(NamedTuple):
 
 
 @dataclass(eq=False)
-class Problem:
+class StandardForm:
     """Rows sorted by class. The attacked columns come first, and an intercept is a last column of ones."""
 
     table: Matrix
@@ -68,7 +68,8 @@ class Problem:
     passes: int = 0
 
     def __post_init__(self) -> None:
-        self.classes, self.attacked = int(self.labels[-1]) + 1, len(self.radii)
+        self.classes = int(self.labels[-1]) + 1
+        self.attacked = len(self.radii)
         self.shape = (self.classes, self.table.shape[1])
         self.first, self.second = np.triu_indices(self.classes, 1)
         pairs = np.arange(len(self.first))
@@ -96,11 +97,12 @@ class Problem:
             for c, rows, table, widths in self.blocks
         ]
 
-    def select(self, keep: NDArray[np.bool_]) -> "Problem":
+    def select(self, keep: NDArray[np.bool_]) -> "StandardForm":
         """The problem with only the columns that `keep` marks."""
         attacked = keep[: self.attacked]
         widths = _columns(self.widths, attacked) if self.widths is not None and attacked.any() else None
-        table, radii = _columns(self.table, keep), self.radii[attacked]
+        table = _columns(self.table, keep)
+        radii = self.radii[attacked]
         return replace(self, table=table, radii=radii, widths=widths, ridge=self.ridge[keep])
 
     def differences(self, coefficients: Array) -> Array:
@@ -129,15 +131,17 @@ class Problem:
         weights = np.ascontiguousarray(coefficients.T, dtype=precision)
         reaches = reaches.sum(axis=1, keepdims=True) if self.widths is None else reaches.astype(precision)
         for label, _, table, widths in blocks:
-            scores, reach = (table @ weights).T.astype(float, order="C"), reaches[self.pair_of[label]]
+            scores = (table @ weights).T.astype(float, order="C")
+            reach = reaches[self.pair_of[label]]
             scores += (reach if widths is None else (widths @ reach.T).T) - scores[label]
             scores[label] = 0
             yield scores
 
-    def evaluate(self, coefficients: Array, reaches: Array, attack: Array, *, single: bool = False) -> Point:
+    def evaluate(self, coefficients: Array, reaches: Array, attack: Array, *, single: bool = False) -> Iterate:
         """One pass, given the smoothed lengths of each v and their gradient."""
         blocks = self.single_blocks if single else self.blocks
-        losses, probabilities = np.empty(len(self.labels)), np.empty((self.classes, len(self.labels)))
+        losses = np.empty(len(self.labels))
+        probabilities = np.empty((self.classes, len(self.labels)))
 
         def softmaxes() -> Iterator[Array]:
             for block, margins in zip(blocks, self.margins(coefficients, reaches, blocks), strict=True):
@@ -147,12 +151,13 @@ class Problem:
         gradient, capacities = self._correlate(softmaxes(), blocks)
         gradient += self.divergence(capacities * attack) + self.ridge * coefficients
         value = float(self.shares @ losses) + self._penalty(coefficients)
-        return Point(coefficients, value, gradient - gradient.mean(axis=0), probabilities, attack, capacities)
+        return Iterate(coefficients, value, gradient - gradient.mean(axis=0), probabilities, attack, capacities)
 
     def objective(self, coefficients: Array) -> tuple[float, Array]:
         """F itself, and the greatest zᵢⱼ among the rows of each class c, as entry (c, j)."""
         self.passes += 1
-        value, worst = self._penalty(coefficients), np.full((self.classes, self.classes), -np.inf)
+        value = self._penalty(coefficients)
+        worst = np.full((self.classes, self.classes), -np.inf)
         reaches = self.lengths(self.differences(coefficients))
         for block, margins in zip(self.blocks, self.margins(coefficients, reaches, self.blocks), strict=True):
             worst[block.label] = np.maximum(worst[block.label], margins.max(axis=1))
