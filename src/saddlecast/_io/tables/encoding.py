@@ -32,6 +32,8 @@ class Numbers:
     centre: float = 0.0
     scale: float = 1.0
     indicator: bool = False
+    whole: bool = False
+    """Whether every value in the training table was a whole number, so that a threat keeps it one."""
 
     @property
     def feature_names(self) -> list[str]:

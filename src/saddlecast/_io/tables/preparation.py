@@ -102,6 +102,7 @@ def open_table(
         task_sentence=task_sentence,
         scaled=scale,
         fills_missing=fills,
+        filled=tuple(role.name for role in columns if not is_complete(stats[role.name], role)),
         left_out=left_out,
         notes=(*notes, *quality_notes(stats, columns, outcome, keep)),
         batches=lambda: batches(required),

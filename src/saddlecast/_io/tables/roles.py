@@ -102,7 +102,9 @@ def _as_numbers(stats: ColumnStats, *, scale: bool) -> Numbers:
             "beyond floating point. Change its unit."
         )
     mean = float(stats.mean)
-    return Numbers(stats.name, mean, mean, stats.std) if scale and stats.low < stats.high else Numbers(stats.name, mean)
+    if scale and stats.low < stats.high:
+        return Numbers(stats.name, mean, centre=mean, scale=stats.std, whole=stats.integral)
+    return Numbers(stats.name, mean, whole=stats.integral)
 
 
 def label_counts(stats: ColumnStats, marks: frozenset[str]) -> dict[str, int]:

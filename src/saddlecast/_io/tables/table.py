@@ -46,6 +46,8 @@ class Table:
     task_sentence: str
     scaled: bool
     fills_missing: bool
+    filled: tuple[str, ...]
+    """The columns in which missing values have been filled in."""
     left_out: dict[str, str]
     """The reason for each column that is not used, other than those that the user asked to ignore."""
     notes: tuple[str, ...]

@@ -143,7 +143,10 @@ def _role(entry: Document) -> Role:
         raise TypeError(f"indicator should be true or false, not {indicator!r}.")
     if choice("kind", entry["kind"], ("numbers", "categories")) == "numbers":
         mean, centre = real("mean", entry["mean"]), real("centre", entry["centre"])
-        return Numbers(entry["name"], mean, centre, positive("scale", entry["scale"]), indicator)
+        whole = entry.get("whole", False)
+        if not isinstance(whole, bool):
+            raise TypeError(f"whole should be true or false, not {whole!r}.")
+        return Numbers(entry["name"], mean, centre, positive("scale", entry["scale"]), indicator, whole)
     levels = labels("levels", entry["levels"], at_least=2 - indicator)
     shares = numbers("shares", entry["shares"], (len(levels),))
     marks = labels("missing_marks", entry["missing_marks"], at_least=0)

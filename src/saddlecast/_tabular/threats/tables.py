@@ -76,7 +76,7 @@ def encode_threat(threat: Threat, columns: Sequence[Role]) -> EncodedThreat:
             if isinstance(column, Categories):
                 yield OneHot(column.name, column.levels, drop_first=True)
             else:
-                yield Scaled(column.name, column.centre, column.scale)
+                yield Scaled(column.name, column.centre, column.scale, integers=column.whole)
             if column.indicator:
                 yield Scaled((column.name, "is missing"))
 

@@ -105,6 +105,11 @@ def fit_whole(table: TrainingTable, model: Any, examples: Examples, *, automatic
     if automatic_ridge and exact and (reason := _need_of_ridge(table, model, examples)):
         model.set_params(ridge=1 / table.row_count).fit(*examples)
         notes.append(f"Without a ridge, {reason}. So the model has a ridge of {model.ridge:.3g}. --ridge sets another.")
+    if table.threat and (filled := [name for name in table.filled if name in table.threat.columns]):
+        notes.append(
+            f"The linear model was trained against a wider threat, in which the values that fill the gaps in "
+            f"{listing(filled)} move too. In its held-out figures a missing value stays missing."
+        )
     if exact and model.status_ in (Status.STALLED, Status.EXHAUSTED):
         raise ComputationError(
             f"The fit stopped at a relative duality gap of {model.duality_gap_:.1e}, so no model was saved. "

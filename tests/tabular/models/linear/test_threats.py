@@ -56,7 +56,7 @@ def test_regression_attack_is_the_worst_corner(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_classification_attack_and_radius_agree_with_the_corners(seed):
     X, y, rules, attackers = case = random_case(seed, AdversarialClassifier, classes=2 + seed % 2)
-    model = fitted(AdversarialClassifier, *case, multi_class="ovr", radius=0.5, ridge=0.01)
+    model = fitted(AdversarialClassifier, *case, radius=0.5, ridge=0.01)
     survives, attacked = (worst_predictions(model, *case, 0.5) == y).all(axis=0), model.attack(X, y)
     assert np.array_equal(model.predict(attacked) == y, survives)
     assert model.robust_score(X, y) == pytest.approx(survives.mean())
@@ -146,12 +146,6 @@ def test_multinomial_model_agrees_with_cvxpy(seed, form):
     reference = cp.Problem(cp.Minimize(total / len(y) + 5e-4 * cp.sum_squares(W))).solve(solver=cp.CLARABEL)
     assert model.objective_ == pytest.approx(reference, rel=1e-6)
     assert model.predict_proba(X.to_numpy()) == pytest.approx(softmax(model.decision_function(X.to_numpy()), axis=1))
-
-
-def test_multinomial_model_refuses_switches():
-    X, y, _, _ = random_case(0, AdversarialClassifier, classes=3)
-    with pytest.raises(ValueError, match="switches of 'home'"):
-        fitted(AdversarialClassifier, X, y, {"home": "any"}, None, multi_class="multinomial")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -48,6 +48,8 @@ def options(X, y, rules, attackers, radius=1.0):
             )
             low, high = np.minimum(rule.get("min", -np.inf), cells), np.maximum(rule.get("max", np.inf), cells)
             ends = [np.maximum(cells - down, low), np.minimum(cells + up, high)]
+            if cells.dtype.kind == "i":
+                ends = [np.ceil(ends[0]), np.floor(ends[1])]
         else:
             ends = [cells, *(LABELS if rule == "any" else rule)]
         found[name] = [np.where(attacking, end, cells) for end in ends]

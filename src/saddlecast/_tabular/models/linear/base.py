@@ -27,7 +27,7 @@ from . import evaluation as _evaluation
 from .automatic import needs_ridge, standardised, with_ridge
 from .categories import CategoryEncoder
 from .fitters import ExactFitter
-from .inputs import Columns, attacked_columns, on_features, refuse_by_column, row_weights
+from .inputs import Columns, TableLike, attacked_columns, on_features, refuse_by_column, row_weights
 from .training import LinearFit, SGDSettings, TrainingSet
 from .units import refuse_scaled_columns
 
@@ -78,7 +78,7 @@ class AdversarialModel(LinearEstimator, ABC):
     _loss: ClassVar[SmoothLoss]
     _categories = None  # A CategoryEncoder, once fitted to a DataFrame's categories under a threat.
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
 
         Args:
@@ -102,7 +102,7 @@ class AdversarialModel(LinearEstimator, ABC):
 
     @available_if(_supports_partial_fit)
     def partial_fit(
-        self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self, X: TableLike, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Take one step of SGD for each of these rows, in random order. It needs `solver="sgd"`.
 
@@ -127,12 +127,12 @@ class AdversarialModel(LinearEstimator, ABC):
         return self._finish(stream.add(training), training, stream)
 
     def robust_score(
-        self, X: Any, y: ArrayLike, *, radius: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self, X: TableLike, y: ArrayLike, *, radius: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Any:
         """`score` under the strongest attack of this radius, by default `radius_`. An array of radii gives an array."""
         return _evaluation.robust_score(self, X, y, radius=radius, sample_weight=sample_weight)
 
-    def attack(self, X: Any, y: ArrayLike, *, radius: float | None = None) -> Any:
+    def attack(self, X: TableLike, y: ArrayLike, *, radius: float | None = None) -> Any:
         """The worst inputs within this radius of each row, by default `radius_`."""
         return _evaluation.attack(self, X, y, radius=radius)
 
@@ -159,7 +159,7 @@ class AdversarialModel(LinearEstimator, ABC):
         return ExactFitter(training, self._stopping_rule())
 
     def _training_set(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, chunk: ChunkContext | None = None
+        self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None, chunk: ChunkContext | None = None
     ) -> TrainingSet:
         refuse_by_column("radius", self.radius, X)
         self._check_parameters()
@@ -201,22 +201,20 @@ class AdversarialModel(LinearEstimator, ABC):
         if choice("solver", self.solver, ("exact", "sgd")) == "sgd" and (ridge or self.threat is not None):
             raise ValueError(f"A {'ridge' if ridge else 'threat'} needs solver='exact', not 'sgd'.")
 
-    def _encoded_threat(self, X: Any, table: Matrix) -> EncodedThreat | None:
+    def _encoded_threat(self, X: TableLike, table: Matrix) -> EncodedThreat | None:
         if self.threat is None:
             return None
-        width = table.shape[1]
-        columns = self._categories.columns if self._categories else getattr(X, "columns", width)
-        encoded = on_features(self.threat, columns, width)
+        encoded = on_features(self.threat, X, table.shape[1], self._categories.columns if self._categories else None)
         if isinstance(self.threat, Threat):
             refuse_scaled_columns(table, encoded)
         return encoded
 
-    def _features(self, X: Any) -> Any:
+    def _features(self, X: TableLike) -> Any:
         if self._categories is None:
             return super()._features(X)
         return self._categories.transform(validate_data(self, X, skip_check_array=True, reset=False))
 
-    def _table(self, X: Any, y: ArrayLike, *, reset: bool) -> tuple[Matrix, np.ndarray]:
+    def _table(self, X: TableLike, y: ArrayLike, *, reset: bool) -> tuple[Matrix, np.ndarray]:
         self._categories = CategoryEncoder.fit(X, self.threat)
         if self._categories is None:
             table, labels = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, reset=reset)

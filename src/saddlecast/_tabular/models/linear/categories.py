@@ -1,7 +1,7 @@
 """One-hot encoding inside an estimator, so that a threat can name a DataFrame's categories as they stand."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_array
 from saddlecast._core.checks import Array, require_memory
 from saddlecast._tabular.threats import EncodedThreat, OneHot, Scaled, Switch, Threat
 from saddlecast._tabular.threats.resolved import positions
+
+from .inputs import TableLike
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class CategoryEncoder:
     """For each category by position, its labels' shares of the training rows."""
 
     @classmethod
-    def fit(cls, X: Any, threat: object) -> Self | None:
+    def fit(cls, X: TableLike, threat: object) -> Self | None:
         """The encoder of a DataFrame that has categories and meets a threat; otherwise None."""
         if not (isinstance(X, pd.DataFrame) and isinstance(threat, Threat)):
             return None
@@ -39,7 +41,7 @@ class CategoryEncoder:
             shares[position] = counts.to_numpy()
         return cls(tuple(columns), shares) if shares else None
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: TableLike) -> Array:
         frame, parts = pd.DataFrame(X), []
         width = len(self.columns) + sum(map(len, self.shares.values()))
         require_memory("Encoding the categories of X", 16.0 * len(frame) * width, "Drop columns with very many labels.")
@@ -56,7 +58,7 @@ class CategoryEncoder:
             )
         return np.hstack(parts)
 
-    def decode(self, X: Any, features: Array, threat: EncodedThreat) -> pd.DataFrame:
+    def decode(self, X: TableLike, features: Array, threat: EncodedThreat) -> pd.DataFrame:
         """X, with the cells that the threat names read back from their attacked features."""
         frame = pd.DataFrame(X).copy()
         starts = np.cumsum([0] + [len(c.labels) if isinstance(c, OneHot) else 1 for c in self.columns])

@@ -16,7 +16,7 @@ from saddlecast._solvers.smooth_losses import LogisticLoss, SquaredLoss
 from . import evaluation as _evaluation
 from .base import AdversarialModel, ChunkContext, Targets
 from .fitters import ExactFitter
-from .inputs import class_factors
+from .inputs import TableLike, class_factors
 from .multinomial_fitter import MultinomialFitter
 from .training import LinearFit, TrainingSet
 
@@ -123,18 +123,18 @@ class AdversarialClassifier(LinearClassifier, AdversarialModel):
 
     _loss = LogisticLoss()
 
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: TableLike) -> Array:
         """The logarithm of `predict_proba`, without underflow."""
         scores = self.decision_function(X)
         if self.multi_class_ == "multinomial":
             return log_softmax(scores, axis=1)
         return log_softmax(log_expit(np.column_stack([-scores, scores]) if scores.ndim == 1 else scores), axis=1)
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: TableLike) -> Array:
         """A multinomial model's softmax; otherwise the logistic function of each score, scaled to a sum of 1."""
         return np.exp(self.predict_log_proba(X))
 
-    def certified_radius(self, X: Any, y: ArrayLike | None = None) -> Array:
+    def certified_radius(self, X: TableLike, y: ArrayLike | None = None) -> Array:
         """For each row, the radius that an attack needs to change its prediction; 0 where that differs from `y`."""
         return _evaluation.certified_radius(self, X, y)
 

@@ -11,13 +11,13 @@ from saddlecast._core.checks import Array, finite_array, real
 from saddlecast._solvers.design.matrix import dense
 from saddlecast._tabular.threats import EncodedThreat, Threat
 
-from .inputs import Columns, refuse_by_column, row_weights
+from .inputs import Columns, TableLike, refuse_by_column, row_weights
 from .scores import LinearScores, final_step, score_rows
 
 
 def robust_error(
     model: Any,
-    X: Any,
+    X: TableLike,
     y: ArrayLike,
     *,
     radius: ArrayLike | None = None,
@@ -56,7 +56,7 @@ def robust_error(
 
 def robust_score(
     model: Any,
-    X: Any,
+    X: TableLike,
     y: ArrayLike,
     *,
     radius: ArrayLike | None = None,
@@ -81,7 +81,7 @@ def robust_score(
 
 def attack(
     model: Any,
-    X: Any,
+    X: TableLike,
     y: ArrayLike,
     *,
     radius: float | None = None,
@@ -108,8 +108,12 @@ def attack(
     directions = np.zeros(scores.table.shape)
     if is_classifier(scores.model):
         for rows, rivals, margins in scores.rivals(scores.labels(y), scores.attacking(y)):
-            keys = margins - scores.attack.gains(rows, rivals, size), scores.attack.least_radii(rows, rivals, margins)
-            directions[rows] = rivals[np.lexsort(keys)[:, 0]]
+            if len(rivals) == 1:
+                directions[rows] = rivals[0]
+                continue
+            left = margins - scores.attack.gains(rows, rivals, size)
+            needed = scores.attack.least_radii(rows, rivals, margins)
+            directions[rows] = rivals[np.lexsort([left, needed])[:, 0]]
     else:
         directions[:] = np.where(scores.worst_residuals(y, size) >= 0, 1.0, -1.0)[:, None] * scores.coefficients
     attacked = scores.attack.move(dense(scores.table), directions, size)
@@ -120,7 +124,7 @@ def attack(
 
 def certified_radius(
     model: Any,
-    X: Any,
+    X: TableLike,
     y: ArrayLike | None = None,
     *,
     norm: str | None = None,
@@ -148,20 +152,20 @@ def _errors(scores: LinearScores, y: ArrayLike, radius: ArrayLike, sample_weight
     real("radius", radii.min(), low=0)
     weights = row_weights(sample_weight, len(scores.values))
     if is_classifier(scores.model):
-        wrong, safe = scores.labels(y) != scores.values.argmax(axis=1), scores.certified_radii(y)
-        errors = [np.average(wrong | ((safe <= size) & (size > 0)), weights=weights) for size in radii]
+        wrong = scores.labels(y) != scores.values.argmax(axis=1)
+        errors = [np.average(wrong | scores.overtaken(y, size), weights=weights) for size in radii]
     else:
         errors = [np.average(scores.worst_residuals(y, size) ** 2, weights=weights) for size in radii]
     return np.array(errors) if np.ndim(radius) else float(errors[0])
 
 
-def _radius(scores: LinearScores, X: Any, radius: ArrayLike | None, threat: object) -> Any:
+def _radius(scores: LinearScores, X: TableLike, radius: ArrayLike | None, threat: object) -> Any:
     refuse_by_column("radius", radius, X)
     if radius is not None or threat is not None:
         return 1.0 if radius is None else radius
     model, name = scores.model, type(scores.model).__name__
     if not hasattr(model, "radius_"):
         raise ValueError(f"{name} was not trained against an attack, so pass radius= or threat=.")
-    if getattr(model, "threat_", None) is not scores.threat:
+    if model.threat is not None and scores.threat is None:
         raise ValueError(f"This {name} was trained against a threat, so an attack in a norm needs radius= too.")
     return model.radius_

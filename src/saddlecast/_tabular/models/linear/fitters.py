@@ -12,6 +12,7 @@ from saddlecast._solvers.exact.norm_problem import NormProblem
 from saddlecast._solvers.exact.problem import PrimalDualPair, StoppingRule
 from saddlecast._solvers.exact.solver import ExactSolver
 
+from .mixed_attack.solver import solve_mixed
 from .training import LinearFit, TrainingSet
 from .under_threat.solver import solve_under_threat
 
@@ -66,6 +67,13 @@ class ExactFitter:
         """One score's solution for the table as it was given, and its gap."""
         training = self._training
         solver = self._solvers[score]
+        if training.threat is not None and training.threat.max_changes is not None and radius > 0:
+            mixed = solve_mixed(solver, training, radius, self._stopping_rule, multinomial=False)
+            coefficients = self._unshift(mixed.coefficients[0])
+            found = PrimalDualPair(
+                coefficients, mixed.objective, np.empty(0), mixed.bound, mixed.rounds, mixed.separable
+            )
+            return found, mixed.gap
         if training.threat is not None:
             found, gap = solve_under_threat(
                 solver, training.table, training.threat, training.attacking, radius, self._stopping_rule
@@ -86,17 +94,11 @@ class ExactFitter:
     def _status(
         self, solutions: Sequence[PrimalDualPair], gaps: Sequence[float], gap: float, radius: float
     ) -> tuple[Status, str]:
-        tol, max_iter = self._stopping_rule.tol, self._stopping_rule.max_iter
-        uncertified = [(g, s.iterations) for g, s in zip(gaps, solutions, strict=True) if g > tol and not s.separable]
-        if uncertified:
-            worst, iterations = max(uncertified)
-            reached = f"The fit at radius {radius:.4g} is certified only to a relative duality gap of {worst:.1e}"
-            if iterations >= max_iter:
-                return Status.EXHAUSTED, f"{reached} after max_iter={max_iter} iterations. Raise max_iter, or tol."
-            return Status.STALLED, (
-                f"{reached}, above tol={tol:g}: rounding errors stopped its progress. "
-                "Standardise the columns, drop any that nearly repeat others, or raise the radius, ridge or tol."
-            )
+        bounded = [(g, s.iterations) for g, s in zip(gaps, solutions, strict=True) if not s.separable]
+        worst, iterations = max(bounded, default=(0.0, 0))
+        status, message = self._certified(gap, worst, iterations, radius)
+        if not status.success:
+            return status, message
         labels = self._training.labels or ()
         separable = [repr(label) for label, solution in zip(labels, solutions, strict=False) if solution.separable]
         if separable:
@@ -107,4 +109,18 @@ class ExactFitter:
                 "returned separates them, but its probabilities are arbitrary. A ridge or a larger radius gives a "
                 "finite optimum."
             )
-        return Status.CONVERGED, f"The objective is within a relative {gap:.1e} of the optimum, by its duality gap."
+        return status, message
+
+    def _certified(self, gap: float, worst: float, iterations: int, radius: float) -> tuple[Status, str]:
+        """The outcome of a fit with this gap, whose worst score took these iterations to reach its own."""
+        tol = self._stopping_rule.tol
+        max_iter = self._stopping_rule.max_iter
+        if worst <= tol:
+            return Status.CONVERGED, f"The objective is within a relative {gap:.1e} of the optimum, by its duality gap."
+        reached = f"The fit at radius {radius:.4g} is certified only to a relative duality gap of {worst:.1e}"
+        if iterations >= max_iter:
+            return Status.EXHAUSTED, f"{reached} after max_iter={max_iter} iterations. Raise max_iter, or tol."
+        return Status.STALLED, (
+            f"{reached}, above tol={tol:g}: rounding errors stopped its progress. "
+            "Standardise the columns, drop any that nearly repeat others, or raise the radius, ridge or tol."
+        )

@@ -1,6 +1,6 @@
 """Users' row weights, radii, threats and exempt columns in their working form."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,9 @@ from saddlecast._core.checks import Array, finite_array, real
 from saddlecast._core.phrases import suggestion
 from saddlecast._solvers.design.matrix import Mask
 from saddlecast._tabular.threats import EncodedThreat, OneHot, Scaled, Threat, encode
+
+TableLike = Any
+"""Rows as a user gives them: an array, a nested list, a DataFrame or a sparse matrix."""
 
 Columns = Sequence[int] | Sequence[str] | Sequence[bool] | np.ndarray
 """Columns by position, by name, or as a mask."""
@@ -45,7 +48,7 @@ def class_factors(class_weight: object, classes: Sequence[object], totals: np.nd
     return np.array([real(f"class_weight[{label!r}]", given.get(label, 1.0), low=0) for label in classes])
 
 
-def refuse_by_column(name: str, radius: object, X: Any) -> None:
+def refuse_by_column(name: str, radius: object, X: TableLike) -> None:
     """Refuse amounts labelled by column, which would pass for a list of radii."""
     labelled = isinstance(radius, Mapping)
     if isinstance(radius, pd.Series):
@@ -57,18 +60,28 @@ def refuse_by_column(name: str, radius: object, X: Any) -> None:
         )
 
 
-def on_features(threat: Threat | EncodedThreat, columns: Any, width: int) -> EncodedThreat:
-    """The threat on `width` features. They stand for `columns`: a count, names, or `Scaled` and `OneHot` columns."""
+def on_features(
+    threat: Threat | EncodedThreat, X: TableLike, width: int, encoded: Sequence[Scaled | OneHot] | None = None
+) -> EncodedThreat:
+    """The threat on the `width` features of X: its own columns, unless they have been `encoded`."""
     if isinstance(threat, EncodedThreat):
         if threat.width != width:
             raise ValueError(f"The threat is encoded for {threat.width} features, but X has {width}.")
         return threat
-    if not isinstance(columns, int):
-        columns = [column if isinstance(column, Scaled | OneHot) else Scaled(column) for column in columns]
-    return encode(threat, columns)
+    if hasattr(X, "columns"):
+        names = list(X.columns)
+        types = list(X.dtypes) if isinstance(X, pd.DataFrame) else [np.asarray(X[name]).dtype for name in names]
+    else:
+        names = list(range(width if encoded is None else len(encoded)))
+        types = [X.dtype if hasattr(X, "dtype") else np.asarray(X).dtype] * len(names)
+    columns = [
+        column._replace(integers=dtype.kind in "biu", flag=dtype.kind == "b") if isinstance(column, Scaled) else column
+        for column, dtype in zip(encoded or map(Scaled, names), types, strict=True)
+    ]
+    return encode(threat, columns, named=hasattr(X, "columns") or encoded is not None)
 
 
-def attacked_columns(exempt: Columns | None, count: int, names: Any) -> Mask:
+def attacked_columns(exempt: Columns | None, count: int, names: Collection[object] | None) -> Mask:
     """Which of `count` columns, perhaps named, the attacker may change."""
     attacked = np.ones(count, dtype=bool)
     if exempt is None:

@@ -1,15 +1,15 @@
 """Exact fits of all of a classifier's scores together."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
+from saddlecast._core.outcome import Status
 from saddlecast._solvers.design.matrix import Matrix
 from saddlecast._solvers.multinomial import fit_multinomial
 from saddlecast._tabular.threats import EncodedThreat
 
 from .fitters import ExactFitter
+from .mixed_attack.solver import solve_mixed
 from .training import LinearFit
 from .under_threat.boxes import Boxes
 
@@ -20,10 +20,15 @@ class MultinomialFitter(ExactFitter):
     """Each radius is fitted afresh. A path spans the radii of the fits of each class against the rest."""
 
     def fit(self, radius: float) -> LinearFit:
-        training, stopping = self._training, self._stopping_rule
-        table, radii = training.table, radius * training.attacked
-        if training.threat is not None:
-            table, radii = self._intervals(training.threat, radius)
+        training = self._training
+        stopping = self._stopping_rule
+        threat = training.threat
+        if threat is None or radius == 0:
+            table, radii = training.table, radius * training.attacked
+        elif threat.groups or threat.max_changes is not None:
+            return self._fit_mixed(radius)
+        else:
+            table, radii = self._intervals(threat, radius)
         fit = fit_multinomial(
             table,
             np.argmax(training.targets, axis=0),
@@ -49,14 +54,27 @@ class MultinomialFitter(ExactFitter):
             fit.message,
         )
 
-    def _intervals(self, threat: EncodedThreat, radius: float) -> tuple[Matrix, Any]:
-        """The centres of the cells' intervals, and their half-widths: one a column if all rows share them."""
-        if threat.groups:
-            name = threat.raw.names[threat.groups[0].column]
-            raise ValueError(
-                f"A multinomial model of three or more classes cannot be trained against switches of {name!r}. "
-                "Leave that column out of the threat, or fit each class against the rest (multi_class 'ovr')."
+    def _fit_mixed(self, radius: float) -> LinearFit:
+        training = self._training
+        found = solve_mixed(self._solvers[0], training, radius, self._stopping_rule, multinomial=True)
+        rows = np.array([self._unshift(row) for row in found.coefficients])
+        rows -= rows.mean(axis=0)
+        coefficients = rows[:, : len(training.attacked)]
+        intercepts = rows[:, -1] if training.intercept else np.zeros(len(rows))
+        if found.separable:
+            status = Status.UNBOUNDED
+            message = (
+                "A class is separable from the rest even under the attack, so the loss has no minimiser, and the size "
+                "of some coefficients is arbitrary. A ridge gives a finite optimum, and so may a larger radius."
             )
+        else:
+            status, message = self._certified(found.gap, found.gap, found.rounds, radius)
+        return LinearFit(
+            training, coefficients, intercepts, radius, found.objective, found.gap, found.rounds, status, message
+        )
+
+    def _intervals(self, threat: EncodedThreat, radius: float) -> tuple[Matrix, Matrix]:
+        """The centres of the cells' intervals, and their half-widths: one a column if all rows share them."""
         table, attacking = self._training.table, self._training.attacking
         boxes = Boxes(table, threat, attacking, radius)
         place = sparse.eye_array(threat.width, format="csr")[threat.moving]

@@ -17,7 +17,7 @@ from saddlecast._core.progress import progress_bar
 from .base import AdversarialModel
 from .evaluation import robust_error
 from .fitters import ExactFitter
-from .inputs import refuse_by_column
+from .inputs import TableLike, refuse_by_column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -101,12 +101,12 @@ class RadiusPath:
 
 def radius_path(
     estimator: AdversarialModel,
-    X: Any,
+    X: TableLike,
     y: ArrayLike,
     *,
     radii: ArrayLike | int | None = None,
     sample_weight: ArrayLike | None = None,
-    validation: tuple[Any, ArrayLike] | None = None,
+    validation: tuple[TableLike, ArrayLike] | None = None,
     attack_radius: float | None = None,
     progress: bool = True,
 ) -> RadiusPath:

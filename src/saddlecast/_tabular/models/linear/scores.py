@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from saddlecast._core.checks import Array
 from saddlecast._norms import as_norm
-from saddlecast._solvers.design.matrix import Indices, Matrix, dense
-from saddlecast._tabular.threats import EncodedThreat, Threat, attacking_rows, refuse_norm
+from saddlecast._solvers.design.matrix import Indices, Mask, Matrix, dense
+from saddlecast._tabular.threats import EncodedThreat, Scaled, Threat, attacking_rows, refuse_norm
 
 from .attacks import Attack, NormAttack, ThreatAttack
-from .inputs import Columns, attacked_columns, on_features
+from .inputs import Columns, TableLike, attacked_columns, on_features
 
 _PROBED_ROWS = 100  # On these, `predict` is checked to be linear.
 
@@ -74,6 +74,14 @@ class LinearScores:
             radii[rows] = self.attack.least_radii(rows, directions, margins).min(axis=1)
         return radii
 
+    def overtaken(self, y: ArrayLike, radius: float) -> Mask:
+        """The rows on which an attack of this radius brings another class level with the predicted one."""
+        found = np.zeros(len(self.values), dtype=bool)
+        for rows, directions, margins in self.rivals(self.values.argmax(axis=1), self.attacking(y)):
+            gains = self.attack.gains(rows, directions, radius)
+            found[rows] = ((gains >= margins) & (gains > 0)).any(axis=1)
+        return found
+
     def worst_residuals(self, y: ArrayLike, radius: float) -> Array:
         """A regressor's residuals under the attack that makes each largest in size."""
         residuals, w = self.values[:, 0] - self.targets(y), self.coefficients[0]
@@ -82,7 +90,7 @@ class LinearScores:
         return np.where(high >= -low, high, low)
 
 
-def final_step(model: Any, X: Any) -> tuple[Any, Any]:
+def final_step(model: Any, X: TableLike) -> tuple[Any, Any]:
     """The linear model at the end of any pipelines and searches, and the inputs as it sees them."""
     check_is_fitted(model)
     if hasattr(model, "best_estimator_"):
@@ -93,7 +101,7 @@ def final_step(model: Any, X: Any) -> tuple[Any, Any]:
 
 
 def score_rows(
-    model: Any, X: Any, norm: str | None, exempt: Columns | None, threat: Threat | EncodedThreat | None = None
+    model: Any, X: TableLike, norm: str | None, exempt: Columns | None, threat: Threat | EncodedThreat | None = None
 ) -> LinearScores:
     """Score X. Where `norm`, `exempt` or `threat` is None the model's own is used, if it has one."""
     given, (model, X) = X, final_step(model, X)
@@ -135,10 +143,11 @@ def score_rows(
 
     names, width = getattr(X, "columns", None), table.shape[1]
     if threat is None and norm is None:
-        threat = getattr(model, "threat_", None)
+        threat = model.threat if ours else None
     if threat is not None:
         refuse_norm(norm, exempt)
-        encoded = on_features(threat, categories.columns if categories else width if names is None else names, width)
+        known = categories.columns if categories else [Scaled(name) for name in getattr(model, "feature_names_in_", ())]
+        encoded = on_features(threat, X, width, known or None)
         return LinearScores(model, table, values, coefficients, ThreatAttack(encoded, table), encoded)
     if categories:
         raise ValueError("This model encodes the categories of X itself, so attack it with a threat, not with a norm.")
