@@ -1,6 +1,6 @@
 """The linear models on the real data sets that ship with scikit-learn.
 
-OMP_NUM_THREADS=1 python benchmarks/linear_quality.py [errors] [rates]
+OMP_NUM_THREADS=1 python benchmarks/linear_quality.py [errors] [defaults] [rates]
 """
 
 import sys
@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.model_selection import GridSearchCV, KFold, RepeatedKFold
+from sklearn.model_selection import GridSearchCV, KFold, RepeatedKFold, cross_validate
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 
 from saddlecast import AdversarialClassifier, AdversarialRegressor, ComputationError, SaddlecastWarning
@@ -54,6 +55,20 @@ def held_out_errors():
             print(f"| {name} | {norm}, {ATTACKS[norm]} | {' | '.join(cells)} | {wins} of {len(found)} |")
 
 
+def defaults():
+    """With no option and no scaler, in five folds. Run it with a release's `src` as PYTHONPATH to compare."""
+    warnings.simplefilter("ignore", SaddlecastWarning)
+    folds = KFold(5, shuffle=True, random_state=0)
+    print("| data | ours, on raw columns | logistic regression, on standardised columns |")
+    for name in ("iris", "wine", "breast_cancer", "digits"):
+        X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+        cells = []
+        for model in (AdversarialClassifier(), make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))):
+            found = cross_validate(model, X, y, cv=folds, scoring=["accuracy", "neg_log_loss"])
+            cells.append(f"{1 - found['test_accuracy'].mean():.1%} / {-found['test_neg_log_loss'].mean():.3f}")
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
 def excess(exact, X, y, epochs, rate, seeds=SEEDS):
     """The mean of SGD's objective over the optimum, less one."""
     settings = {"solver": "sgd", "epochs": epochs, "learning_rate": rate}
@@ -86,6 +101,6 @@ def learning_rates():
 
 
 if __name__ == "__main__":
-    parts = {"errors": held_out_errors, "rates": learning_rates}
+    parts = {"errors": held_out_errors, "defaults": defaults, "rates": learning_rates}
     for part in sys.argv[1:] or parts:
         parts[part]()

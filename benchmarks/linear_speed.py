@@ -1,6 +1,6 @@
 """The exact solver's speed against CVXPY, as the rows grow, on other shapes and under a threat.
 
-OMP_NUM_THREADS=1 python benchmarks/linear_speed.py [cvxpy] [rows] [shapes] [threat] [l2]
+OMP_NUM_THREADS=1 python benchmarks/linear_speed.py [cvxpy] [rows] [shapes] [threat] [coupled] [ours]
 """
 
 import sys
@@ -9,6 +9,7 @@ import tracemalloc
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from _timing import compare, timed
 from scipy import sparse
 from sklearn.base import is_classifier
@@ -109,12 +110,38 @@ def under_a_threat():
             )
 
 
-def l2_regression():
+def coupled():
+    """Under `max_changes`, beside training as if every cell could change; and switched labels among four classes."""
+    rng = np.random.default_rng(1)
+    X = gaussian(20_000, 20)
+    scores = X @ rng.standard_normal(20) + rng.logistic(size=len(X))
+    rules, seen, new = dict.fromkeys(range(20), 0.7), slice(10_000), slice(10_000, None)
+    threat = saddlecast.Threat(rules, max_changes=2)
+    for trained in (threat, saddlecast.Threat(rules)):
+        model = AdversarialClassifier(threat=trained)
+        seconds, _ = cpu_timed(partial(model.fit, X[seen], scores[seen] > 0))
+        accuracy = saddlecast.linear.robust_score(model, X[new], scores[new] > 0, threat=threat)
+        print(f"Trained with max_changes={trained.max_changes}: {seconds:.2g} s, {accuracy:.1%} robust on new rows.")
+    towns = rng.integers(40, size=5000)
+    frame = pd.DataFrame(X[:5000]).rename(columns=str).assign(town=towns.astype(str))
+    grades = pd.qcut(scores[:5000] + rng.standard_normal(40)[towns], 4, labels=False)
+    model = AdversarialClassifier(threat=saddlecast.Threat({"0": "10%", "town": "any"}, attackers=[0, 1]))
+    seconds, _ = cpu_timed(partial(model.fit, frame, grades))
+    print(f"Four classes and 40 labels that switch: {seconds:.2g} s, gap {model.duality_gap_:.0e}.")
+
+
+def ours_alone():
     """To compare with a release, run this again with that release's `src` as PYTHONPATH."""
     X = gaussian(10_000, 100)
-    model, y = task(AdversarialRegressor, "l2", X)
-    seconds, _ = cpu_timed(partial(model.fit, X, y), repeats=10)
-    print(f"Regression, l2, {X.shape}: {seconds:.3g} s, gap {model.duality_gap_:.0e}.")
+    for kind, norm in CASES:
+        model, y = task(kind, norm, X)
+        seconds, _ = cpu_timed(partial(model.fit, X, y), repeats=7)
+        print(f"{kind.__name__}, {norm}: {seconds:.3g} s, gap {model.duality_gap_:.0e}.")
+        if norm == "linf":
+            rules = [model.radius, {"up": 2 * model.radius, "max": 2}]
+            model = kind(threat=saddlecast.Threat({j: rules[j % 2] for j in range(100)}))
+            seconds, _ = cpu_timed(partial(model.fit, X, y), repeats=4)
+            print(f"{kind.__name__}, threat: {seconds:.3g} s, gap {model.duality_gap_:.0e}.")
 
 
 if __name__ == "__main__":
@@ -123,7 +150,8 @@ if __name__ == "__main__":
         "rows": as_rows_grow,
         "shapes": other_shapes,
         "threat": under_a_threat,
-        "l2": l2_regression,
+        "coupled": coupled,
+        "ours": ours_alone,
     }
     for name in sys.argv[1:] or parts:
         parts[name]()

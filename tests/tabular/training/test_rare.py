@@ -92,6 +92,23 @@ def test_a_rare_value_opens_no_hole(kind, rare):
         sc.train_table(table, holdout=0, ridge=0, **options)
 
 
+def test_rare_labels_of_a_regression_are_shrunk():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"size": rng.normal(size=900), "town": [f"t{k}" for k in rng.integers(120, size=900)]})
+    table["y"] = table["size"] + rng.normal(size=900)
+    default, bare = (sc.train_table(table[:400], target="y", holdout=0, ridge=ridge) for ridge in ("auto", 0))
+    new = table[400:][table.town[400:].isin(table.town[:400])]
+    assert "ridge of 0.0025" in default.notes[-1]
+    assert default.model.score(new, new.y) > bare.model.score(new, new.y) + 0.05
+
+
+def test_separable_classes_get_a_ridge_unless_the_radius_was_chosen(rare):
+    table = rare[:80].assign(y=rare.debt[:80] > 0, debt=rare.debt + np.sign(rare.debt)).drop(columns="region")
+    assert sc.train_table(table, target="y", holdout=0).model[-1].status_ == "converged"
+    with pytest.warns(sc.SaddlecastWarning, match="separable"):
+        sc.train_table(table, holdout=0, **ATTACK)
+
+
 def test_an_indicator_lets_a_gap_predict(rare, tmp_path):
     gaps = np.random.default_rng(1).random(800) < np.where(rare.y == "bad", 0.6, 0.05)
     table = rare.assign(debt=rare.debt.mask(gaps))

@@ -46,7 +46,9 @@ def quality_notes(
 
 
 def _label_notes(stats: ColumnStats, role: Categories, *, is_target: bool) -> Iterator[str]:
-    column, counts, first = f"column {role.name!r}", label_counts(stats, role.marks), dict[str, str]()
+    column = f"column {role.name!r}"
+    counts = label_counts(stats, role.marks)
+    first: dict[str, str] = {}
     for level in role.levels:
         if (other := first.setdefault(_label_key(level), level)) != level:
             yield f"In {column}, {other!r} and {level!r} are kept as different labels."

@@ -76,7 +76,9 @@ class ColumnStats(RunningMoments):
         if count:
             total = self.count + count
             self.scatter += self.mean**2 * self.count * count / total
-            self.rows, self.count, self.mean = self.rows + count, total, self.mean * self.count / total
+            self.mean = self.mean * self.count / total
+            self.count = total
+            self.rows += count
             self.low, self.high = min(self.low, 0.0), max(self.high, 0.0)
             self.values[0.0] += count
 

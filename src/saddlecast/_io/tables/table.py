@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ class Examples(NamedTuple):
     features: Array
     targets: np.ndarray
 
-    def take(self, rows: Any) -> "Examples":
+    def take(self, rows: Mask | Rows | slice) -> "Examples":
         return Examples(self.features[rows], self.targets[rows])
 
 

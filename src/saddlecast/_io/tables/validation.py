@@ -25,7 +25,10 @@ class Validator:
     def __init__(
         self, table: str, roles: Sequence[Role], required: Sequence[Role], refusal: str | None, *, training: bool
     ) -> None:
-        self._table, self._roles, self._refusal, self._training = table, roles, refusal, training
+        self._table = table
+        self._roles = roles
+        self._refusal = refusal
+        self._training = training
         self._required = np.isin([role.name for role in roles], [role.name for role in required])[:, None]
         self._indicated = np.array([role.indicator for role in roles], dtype=bool)[:, None]
         self.counts = {"dropped": 0, "filled": 0}

@@ -17,13 +17,14 @@ from saddlecast._io.tables.table import EncodedRows, Examples
 from saddlecast._norms import as_norm
 from saddlecast._tabular.models.decisions import ThresholdClassifier, class_weights, second_class_threshold
 from saddlecast._tabular.models.linear.estimators import AdversarialClassifier, AdversarialRegressor
+from saddlecast._tabular.models.linear.stored import LinearModel
 from saddlecast._tabular.models.linear.training import refuse_endless
 from saddlecast._tabular.threats import refuse_norm
 from saddlecast._tabular.threats.tables import TrainingTable, encode_threat
 
 from .comparison import FEWEST_ROWS, Comparison, compare
 from .held_out import HeldOut
-from .separation import decisive_features
+from .separation import decisive_features, rare_labels
 from .settings import Settings
 from .shards import Shards
 from .sparse_rows import least_steps
@@ -46,10 +47,10 @@ def is_streamed(table: TrainingTable, settings: Settings) -> bool:
     return settings.solver == "sgd" and table.nbytes > _STREAMED_BYTES and not table.sparse_rows
 
 
-def estimator(table: TrainingTable, settings: Settings) -> Any:
+def estimator(table: TrainingTable, settings: Settings) -> LinearModel:
     """An unfitted model of the table's features."""
     options: dict[str, Any] = {
-        "radius": _radius(table, settings),
+        "radius": _default_radius(table, settings.norm or "l2") if settings.radius == "auto" else settings.radius,
         "ridge": 0.0 if settings.ridge == "auto" else settings.ridge,
         "solver": settings.solver,
         "tol": settings.tol,
@@ -74,16 +75,12 @@ def estimator(table: TrainingTable, settings: Settings) -> Any:
     return (AdversarialClassifier if table.classes else AdversarialRegressor)(**options)
 
 
-def _radius(table: TrainingTable, settings: Settings) -> float | str:
+def _default_radius(table: TrainingTable, norm: str) -> float:
     """The table has scaled its columns as the user asked, so the estimator is not left to do that its own way."""
-    if settings.radius != "auto":
-        return settings.radius
-    if table.threat is not None:
-        return 1.0
-    return as_norm(settings.norm or "l2").default_radius(table.variances, table.row_count)
+    return 1.0 if table.threat else as_norm(norm).default_radius(table.variances, table.row_count)
 
 
-def read_whole(table: TrainingTable, model: Any) -> EncodedRows:
+def read_whole(table: TrainingTable, model: LinearModel) -> EncodedRows:
     if table.sparse_rows:
         return table.sparse_rows
     hint = "Use fewer rows." if model.solver == "sgd" or table.threat else "Pass --solver sgd, which reads chunks."
@@ -97,14 +94,16 @@ def labelled(table: TrainingTable, examples: Examples) -> Examples:
     return Examples(features, class_values(table.classes)[targets.astype(int)]) if table.classes else examples
 
 
-def fit_whole(table: TrainingTable, model: Any, examples: Examples, *, automatic_ridge: bool) -> list[str]:
+def fit_whole(table: TrainingTable, model: LinearModel, examples: Examples, *, automatic_ridge: bool) -> list[str]:
     """Fit all of the rows. Returns a note if that took a ridge, whose 1/n is a standard normal prior on the weights."""
     notes = []
     model.fit(*examples)
     exact = model.solver == "exact"
     if automatic_ridge and exact and (reason := _need_of_ridge(table, model, examples)):
         model.set_params(ridge=1 / table.row_count).fit(*examples)
-        notes.append(f"Without a ridge, {reason}. So the model has a ridge of {model.ridge:.3g}. --ridge sets another.")
+        notes.append(
+            f"Without a ridge, {reason}. So the model has a ridge of {model.ridge_:.3g}. --ridge sets another."
+        )
     if table.threat and (filled := [name for name in table.filled if name in table.threat.columns]):
         notes.append(
             f"The linear model was trained against a wider threat, in which the values that fill the gaps in "
@@ -118,45 +117,49 @@ def fit_whole(table: TrainingTable, model: Any, examples: Examples, *, automatic
     return notes
 
 
-def _decisive(table: TrainingTable, model: Any, examples: Examples) -> list[str]:
+def _decisive(table: TrainingTable, model: LinearModel, examples: Examples) -> list[str]:
     return decisive_features(table, model, least_steps(examples.features) if table.sparse_rows else examples.features)
 
 
-def _need_of_ridge(table: TrainingTable, model: Any, examples: Examples) -> str:
+def _need_of_ridge(table: TrainingTable, model: LinearModel, examples: Examples) -> str:
     if table.classes and (decisive := _decisive(table, model, examples)):
         return f"{listing(decisive, 4)} would {_DECISIVE}"
-    return (
-        "the classes are separable, and no model is best" if table.threat and model.status_ == Status.UNBOUNDED else ""
-    )
+    if not table.classes and (rare := rare_labels(table)):
+        return f"{listing(rare, 4)} would each be fitted to a few rows' noise"
+    chosen_radius = table.threat is None and model.radius != _default_radius(table, model.norm_)
+    if model.status_ == Status.UNBOUNDED and not chosen_radius:
+        return "the classes are separable, and no model is best"
+    return ""
 
 
 def fit_stream(
-    table: TrainingTable, model: Any, holdout: float, rng: np.random.Generator
+    table: TrainingTable, model: LinearModel, holdout: float, rng: np.random.Generator
 ) -> tuple[Examples, Comparison | None]:
     """Returns the last shard too. So many rows cannot be cross-validated, so the ordinary model is SGD at radius 0."""
-    if model.epochs == "auto":
-        model.set_params(epochs=_STREAMED_EPOCHS)
-    refuse_endless(count("epochs", model.epochs), table.row_count)
+    epochs = _STREAMED_EPOCHS if model.epochs == "auto" else count("epochs", model.epochs)
+    refuse_endless(epochs, table.row_count)
     classes = {"classes": class_values(table.classes)} if table.classes else {}
     with tempfile.TemporaryDirectory(prefix="saddlecast-") as folder:
         shards = Shards(table, Path(folder), holdout, rng)
         held_out = labelled(table, shards.held_out)
-        model.set_params(stream_rows=table.row_count - len(held_out.targets))
+        rows = table.row_count - len(held_out.targets)
+        model.set_params(epochs=epochs, stream_rows=rows)
         ordinary = clone(model).set_params(radius=0.0) if len(held_out.targets) >= FEWEST_ROWS else None
-        with progress_bar(model.epochs * model.stream_rows, "Training", unit=" rows") as bar:
-            for _ in range(model.epochs):
+        with progress_bar(epochs * rows, "Training", unit=" rows") as bar:
+            for _ in range(epochs):
                 for shard in (labelled(table, one) for one in shards):
                     model.partial_fit(*shard, **classes)
                     if ordinary is not None:
                         ordinary.partial_fit(*shard, **classes)
                     bar.update(len(shard.targets))
-    model.n_iter_, model.objective_ = model.epochs, np.nan  # `partial_fit` leaves those of the last shard alone.
+    model.n_iter_ = epochs  # `partial_fit` leaves these two for the last shard alone.
+    model.objective_ = np.nan
     return shard, ordinary and compare(model, shard, HeldOut(held_out, model), rng, ordinary)
 
 
-def doubts_about(table: TrainingTable, model: Any, seen: Examples, comparison: Comparison | None) -> list[str]:
+def doubts_about(table: TrainingTable, model: LinearModel, seen: Examples, comparison: Comparison | None) -> list[str]:
     doubts = [model.message_] if model.status_ == Status.UNBOUNDED else []
-    weak_ridge = model.ridge < 1 / table.row_count
+    weak_ridge = model.ridge_ < 1 / table.row_count
     if table.classes and weak_ridge and (decisive := _decisive(table, model, seen)):
         remedy = "Merge rare labels, or let --solver exact choose the --ridge."
         doubts.append(f"{listing(decisive, 4)} can {_DECISIVE}. {remedy}")

@@ -21,13 +21,16 @@ class Shards:
     """A table's rows, assigned at random to files in a folder. The share `holdout` is `held_out`, up to one shard."""
 
     def __init__(self, table: Table, folder: Path, holdout: float, rng: np.random.Generator) -> None:
-        needed, free = table.nbytes + 8 * table.row_count, shutil.disk_usage(folder).free
+        needed = table.nbytes + 8 * table.row_count
+        free = shutil.disk_usage(folder).free
         if needed > free:
             raise ValueError(
                 f"Shuffling {table.name} needs {needed / 1e9:,.1f} GB in {folder.parent}, "
                 f"and {free / 1e9:,.1f} GB is free. Set TMPDIR to a folder with more room."
             )
-        self._width, self._folder, self._rng = len(table.feature_names), folder, rng
+        self._width = len(table.feature_names)
+        self._folder = folder
+        self._rng = rng
         self._count = count = math.ceil(table.nbytes / _SHARD_BYTES)
         for features, targets, _ in table.chunks():
             shards = rng.integers(count, size=len(targets))

@@ -65,7 +65,9 @@ class Source(ABC):
     """The columns that the file itself declares to hold labels."""
 
     def __init__(self, name: str, header: Iterable[object], options: FileOptions, notes: Iterable[str] = ()) -> None:
-        self.name, self.options, self.notes = name, options, list(notes)
+        self.name = name
+        self.options = options
+        self.notes = list(notes)
         self.names = [_normalise(cell) or f"unnamed column {j}" for j, cell in enumerate(header, 1)]
 
     @abstractmethod
@@ -79,10 +81,12 @@ class Source(ABC):
 
     def find(self, wanted: Sequence[str], purpose: str, *, unique: bool = True) -> list[str]:
         """The header's spelling of each wanted name. Case and underscores count only where they tell names apart."""
-        exact, by_key = Counter(self.names), dict[str, list[str]]()
+        exact = Counter(self.names)
+        by_key: dict[str, list[str]] = {}
         for name in self.names:
             by_key.setdefault(name_key(name), []).append(name)
-        found, keys = [], Counter(map(name_key, set(wanted)))
+        keys = Counter(map(name_key, set(wanted)))
+        found = []
         for name in wanted:
             same = [name] * exact[name] or (by_key.get(name_key(name), []) if keys[name_key(name)] == 1 else [])
             if not same:

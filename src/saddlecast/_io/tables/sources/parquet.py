@@ -26,7 +26,7 @@ class ParquetSource(Source):
 
     def __init__(self, path: Path, name: str, options: FileOptions) -> None:
         self.name, self._path = name, path
-        self._stripes: dict[tuple[str, ...], list[BatchCache]] = {}
+        self._stripes: dict[tuple[str, ...], list[BatchCache[pa.RecordBatch]]] = {}
         with self._opened() as file:
             self._stored_names = file.schema_arrow.names
             groups = (file.metadata.row_group(i) for i in range(file.num_row_groups))

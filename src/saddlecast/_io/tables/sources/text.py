@@ -31,7 +31,9 @@ class TextSource(Source):
     separator: str
 
     def __init__(self, path: Path, name: str, options: FileOptions) -> None:
-        self.name, self._path, self._encoding = name, path, options.encoding
+        self.name = name
+        self._path = path
+        self._encoding = options.encoding
         with open_lines(path, name, options.encoding) as text:
             lines = list(itertools.islice(text, HEAD_ROWS + (options.header_row or 0)))
         self.separator = options.separator or choose_separator(name, lines, options)

@@ -10,7 +10,7 @@ from saddlecast._solvers.design.matrix import BLOCK_CELLS, Mask, extremes, weigh
 
 from .training import TrainingSet
 
-_FEWEST_ROWS = 5  # Heuristic, as in the chi-squared test: fewer do not determine a coefficient.
+FEWEST_ROWS = 5  # Heuristic, as in the chi-squared test: fewer do not determine a coefficient.
 _ROUNDING = 1e-13  # A spread this small beside the values themselves is no spread.
 
 
@@ -46,7 +46,7 @@ def needs_ridge(training: TrainingSet) -> bool:
     loose = ~training.attacked if training.threat is None else np.ones_like(training.attacked)
     if not loose.any():
         return False
-    if training.effective_rows < _FEWEST_ROWS * loose.sum():
+    if training.effective_rows < FEWEST_ROWS * loose.sum():
         return True
     return bool((_rare_columns(training) & loose).any())
 
@@ -58,13 +58,13 @@ def _rare_columns(training: TrainingSet) -> Mask:
     varies = low < high
     counts = training.class_members * (training.shares * training.effective_rows)
     if sparse.issparse(table):
-        return varies & ((counts @ (table != 0)).min(axis=0) < _FEWEST_ROWS)
+        return varies & ((counts @ (table != 0)).min(axis=0) < FEWEST_ROWS)
     departures = np.zeros((2, len(counts), len(low)))
     height = BLOCK_CELLS // len(low) + 1
     for start in range(0, len(table), height):
         rows = slice(start, start + height)
         departures += counts[:, rows] @ np.array([table[rows] > low, table[rows] < high])
-        rare = varies & (departures.min(axis=(0, 1)) < _FEWEST_ROWS * (1 - 1e-9))
+        rare = varies & (departures.min(axis=(0, 1)) < FEWEST_ROWS * (1 - 1e-9))
         if not rare.any():
             break
     return rare

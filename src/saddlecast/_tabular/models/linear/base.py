@@ -132,7 +132,7 @@ class AdversarialModel(LinearEstimator, ABC):
         """`score` under the strongest attack of this radius, by default `radius_`. An array of radii gives an array."""
         return _evaluation.robust_score(self, X, y, radius=radius, sample_weight=sample_weight)
 
-    def attack(self, X: TableLike, y: ArrayLike, *, radius: float | None = None) -> Any:
+    def attack(self, X: TableLike, y: ArrayLike, *, radius: float | None = None) -> TableLike:
         """The worst inputs within this radius of each row, by default `radius_`."""
         return _evaluation.attack(self, X, y, radius=radius)
 
@@ -209,7 +209,7 @@ class AdversarialModel(LinearEstimator, ABC):
             refuse_scaled_columns(table, encoded)
         return encoded
 
-    def _features(self, X: TableLike) -> Any:
+    def _features(self, X: TableLike) -> Matrix:
         if self._categories is None:
             return super()._features(X)
         return self._categories.transform(validate_data(self, X, skip_check_array=True, reset=False))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
 from saddlecast._core.checks import Array, finite_array, real
 from saddlecast._solvers.design.matrix import dense
@@ -16,7 +16,7 @@ from .scores import LinearScores, final_step, score_rows
 
 
 def robust_error(
-    model: Any,
+    model: BaseEstimator,
     X: TableLike,
     y: ArrayLike,
     *,
@@ -55,7 +55,7 @@ def robust_error(
 
 
 def robust_score(
-    model: Any,
+    model: BaseEstimator,
     X: TableLike,
     y: ArrayLike,
     *,
@@ -80,7 +80,7 @@ def robust_score(
 
 
 def attack(
-    model: Any,
+    model: BaseEstimator,
     X: TableLike,
     y: ArrayLike,
     *,
@@ -88,7 +88,7 @@ def attack(
     norm: str | None = None,
     exempt: Columns | None = None,
     threat: Threat | EncodedThreat | None = None,
-) -> Any:
+) -> TableLike:
     """The worst inputs within `radius` of each row.
 
     A regressor's row moves so that its error grows most. A classifier's row moves straight towards the class that most
@@ -123,7 +123,7 @@ def attack(
 
 
 def certified_radius(
-    model: Any,
+    model: BaseEstimator,
     X: TableLike,
     y: ArrayLike | None = None,
     *,

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ class RadiusPath:
 
     radii: Array
     """The training radii, increasing."""
-    models: list[Any]
+    models: list[AdversarialModel]
     """A fitted estimator for each radius."""
     clean_error: Array
     """Each model's error without an attack."""

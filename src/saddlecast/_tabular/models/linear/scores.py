@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
@@ -30,7 +29,7 @@ class NotLinearError(TypeError):
 class LinearScores:
     """The scores of a model on a table: one column for a regressor, and one a class for a classifier."""
 
-    model: Any
+    model: BaseEstimator
     table: Matrix
     values: Array
     coefficients: Array
@@ -90,7 +89,7 @@ class LinearScores:
         return np.where(high >= -low, high, low)
 
 
-def final_step(model: Any, X: TableLike) -> tuple[Any, Any]:
+def final_step(model: BaseEstimator, X: TableLike) -> tuple[BaseEstimator, TableLike]:
     """The linear model at the end of any pipelines and searches, and the inputs as it sees them."""
     check_is_fitted(model)
     if hasattr(model, "best_estimator_"):
@@ -101,11 +100,16 @@ def final_step(model: Any, X: TableLike) -> tuple[Any, Any]:
 
 
 def score_rows(
-    model: Any, X: TableLike, norm: str | None, exempt: Columns | None, threat: Threat | EncodedThreat | None = None
+    model: BaseEstimator,
+    X: TableLike,
+    norm: str | None,
+    exempt: Columns | None,
+    threat: Threat | EncodedThreat | None = None,
 ) -> LinearScores:
     """Score X. Where `norm`, `exempt` or `threat` is None the model's own is used, if it has one."""
-    given, (model, X) = X, final_step(model, X)
-    name, ours = type(model).__name__, hasattr(model, "attacked_")
+    given = X
+    model, X = final_step(model, X)
+    name = type(model).__name__
     if not (hasattr(model, "coef_") and hasattr(model, "intercept_")):
         raise NotLinearError(f"Exact evaluation needs a linear model, with coef_ and intercept_, and {name} has none.")
     if isinstance(threat, Threat) and X is not given:
@@ -115,33 +119,26 @@ def score_rows(
         )
     categories = getattr(model, "_categories", None)
     table = model._features(X) if categories else check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
+    coefficients = np.atleast_2d(dense(model.coef_)).astype(np.float64)
     probed = np.linspace(0, table.shape[0] - 1, min(table.shape[0], _PROBED_ROWS)).astype(int)
     probe = _safe_indexing(X if categories or hasattr(X, "columns") else table, probed)
-    predictions = model.predict(probe)  # This also checks the columns' number and names.
+    predictions = np.ravel(model.predict(probe))  # This also checks the columns' number and names.
 
-    coefficients = np.atleast_2d(dense(model.coef_)).astype(np.float64)
     values = table @ coefficients.T + model.intercept_
-    if is_classifier(model):
-        if len(coefficients) == 1:
-            coefficients, values = np.vstack([0 * coefficients, coefficients]), np.hstack([0 * values, values])
-        linear = len(coefficients) == len(model.classes_)
-        if len(coefficients) > 2 and hasattr(model, "decision_function_shape"):  # Support vectors vote pair by pair.
-            linear = False
-        if linear and len(coefficients) > 1:  # A subclass may decide by a threshold of its own.
-            second, first = np.sort(values[probed], axis=1).T[-2:]
-            clear = first - second > 1e-4 * (abs(table[probed]) @ np.abs(coefficients).max(axis=0) + np.abs(first))
-            linear = (np.asarray(model.classes_)[values[probed].argmax(axis=1)] == np.ravel(predictions))[clear].all()
-    else:
-        if len(coefficients) > 1:
-            raise ValueError(f"Exact evaluation needs a model of one target, and this {name} has {len(coefficients)}.")
-        sizes = abs(table[probed]) @ np.abs(coefficients[0]) + np.abs(values[probed, 0])
-        linear = (np.abs(np.ravel(predictions) - values[probed, 0]) <= 1e-4 * sizes).all()
-    if not linear:
+    if not is_classifier(model) and len(coefficients) > 1:
+        raise ValueError(f"Exact evaluation needs a model of one target, and this {name} has {len(coefficients)}.")
+    if is_classifier(model) and len(coefficients) == 1:  # The first class has the score 0.
+        coefficients = np.vstack([0 * coefficients, coefficients])
+        values = np.hstack([0 * values, values])
+    term_sizes = abs(table[probed]) @ np.abs(coefficients).max(axis=0)
+    if not _follows_scores(model, values[probed], term_sizes, predictions):
         raise NotLinearError(
             f"This {name} does not predict from X @ coef_.T + intercept_, so it cannot be evaluated exactly."
         )
 
-    names, width = getattr(X, "columns", None), table.shape[1]
+    ours = hasattr(model, "attacked_")
+    names = getattr(X, "columns", None)
+    width = table.shape[1]
     if threat is None and norm is None:
         threat = model.threat if ours else None
     if threat is not None:
@@ -154,3 +151,16 @@ def score_rows(
     attacked = model.attacked_ if ours and exempt is None else attacked_columns(exempt, width, names)
     attack = NormAttack(as_norm((model.norm_ if ours else "l2") if norm is None else norm), attacked)
     return LinearScores(model, table, values, coefficients, attack, None)
+
+
+def _follows_scores(model: BaseEstimator, scores: Array, term_sizes: Array, predictions: np.ndarray) -> bool:
+    """Whether the predictions are those of these scores, but for rounding. A subclass may decide in its own way."""
+    if not is_classifier(model):
+        return bool((np.abs(predictions - scores[:, 0]) <= 1e-4 * (term_sizes + np.abs(scores[:, 0]))).all())
+    classes = np.asarray(model.classes_)
+    votes_by_pair = len(classes) > 2 and hasattr(model, "decision_function_shape")  # As support vectors do.
+    if scores.shape[1] != len(classes) or votes_by_pair:
+        return False
+    second, first = np.sort(scores, axis=1).T[-2:]
+    clear = first - second > 1e-4 * (term_sizes + np.abs(first))
+    return bool((classes[scores.argmax(axis=1)] == predictions)[clear].all())

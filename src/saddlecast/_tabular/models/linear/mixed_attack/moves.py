@@ -73,12 +73,12 @@ class Moves:
 
     def respond(self, direction: Array, centre: Strategy | None, width: float) -> Strategy:
         """The best attack, with each maximum smoothed as in `mix`."""
-        choices = mix((self._forms @ direction)[self._options], 1, centre and centre.choices, width)
+        choices = mix((self._forms @ direction)[self._options], 1, centre.choices if centre else None, width)
         gains = self._drifts @ (direction[:, None] * self._membership)
         gains += self._factors * choices.values[self._choice_of]
         if self._limit is None:
             return Strategy(choices, None, gains.sum(axis=1))
-        cells = mix(gains, self._limit, centre and centre.cells, width)
+        cells = mix(gains, self._limit, centre.cells if centre else None, width)
         return Strategy(choices, cells, cells.values)
 
     def displacements(self, strategy: Strategy) -> Array:

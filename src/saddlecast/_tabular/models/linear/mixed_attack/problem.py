@@ -132,7 +132,7 @@ class MixedProblem:
             entropies = entr(probabilities).sum(axis=1)
             return Play(strategies, None, leads, -logarithms[:, 0], probabilities[:, 1:], entropies)
         leads += side.offsets
-        signs = mix(leads, 1, centre and centre.signs, width)
+        signs = mix(leads, 1, centre.signs if centre else None, width)
         errors = np.maximum(signs.values, 0)
         slopes = errors[:, None] * signs.weights
         losses = errors**2 / 2
