@@ -12,7 +12,7 @@ from saddlecast._forecasting.population.rows.closure import neglected_terms
 from saddlecast._forecasting.population.rows.population import RowPopulation
 from saddlecast._forecasting.problem.data import CellNames, Samples, gaussians_in, names_of
 from saddlecast._forecasting.problem.heavy_rows import HeavyRows
-from saddlecast._forecasting.problem.problem import Problem, heavy_rows_of, origin_of
+from saddlecast._forecasting.problem.problem import Problem, criterion_of, heavy_rows_of, origin_of
 from saddlecast._forecasting.problem.run import Run
 
 from .solver import Solution
@@ -42,7 +42,7 @@ def doubts_about_run(run: Run, solution: Solution) -> list[str]:
 
 def doubts_about_limit(problem: Problem, batch_size: int, rate: float, state: States) -> list[str]:
     return overshoot(problem, batch_size, rate) or (
-        _sharp_step(problem, rate * population_of(problem).model(problem).measure(state)["sharpness"][0])
+        _sharp_step(problem, rate * population_of(problem).model(criterion_of(problem)).measure(state)["sharpness"][0])
         if gaussians_in(problem.data)
         else _weak_closure(problem, batch_size, state, np.array([rate]))
     )
@@ -70,7 +70,7 @@ def _sharp_step(problem: Problem, rate_by_curvature: float) -> list[str]:
 def _weak_closure(problem: Problem, batch_size: int, states: States, rates: Array) -> list[str]:
     """Name the larger of the neglected terms, at the state where their sum is largest."""
     data, population = cast(Samples, problem.data), cast(RowPopulation, population_of(problem))
-    model = population.model(problem, batch_size, None, population.default_tolerance)
+    model = population.model(criterion_of(problem), batch_size, None, population.default_tolerance)
     with np.errstate(all="ignore"):  # A forecast that diverges can overflow here.
         terms = neglected_terms(model, states, rates[:, None] / problem.dimension)
         totals = np.nan_to_num(terms[0].sum(axis=1) + terms[1].sum(axis=1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from saddlecast._core.checks import Array, count
 from saddlecast._core.outcome import Status
-from saddlecast._forecasting.problem.problem import Problem, check_problem
+from saddlecast._forecasting.problem.problem import Problem, check_problem, criterion_of
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.support import require_plain, why_not_plain
 
@@ -32,7 +32,7 @@ def max_learning_rate(problem: Problem, *, batch_size: int = 1) -> float:
         return math.inf
     if problem.loss._of_residual:  # Far away, the targets do not matter either.
         problem = problem._with(_link=None)
-    model = next(population_of(problem).resolutions(levels=(20,)))[0].model(problem, batch_size)
+    model = next(population_of(problem).resolutions(levels=(20,)))[0].model(criterion_of(problem), batch_size)
     near = _growth(model, 1e24)
     far = near if problem.loss._of_residual else _growth(model, 1e28)
     if not far < 2 * near:
@@ -47,6 +47,8 @@ def slow_divergence(run: Run, risks: Array) -> tuple[Status, str] | None:
     """The verdict on a curve that is still finite at its end, but rising at a rate beyond the edge of stability."""
     rate, falling = run.rates.constant, risks.size > 1 and risks[-1] <= risks.min()
     if rate is None or not run.problem.loss._quadratic or falling or run.why_not_plain:
+        return None
+    if criterion_of(run.problem).training_radius.constant is None:
         return None
     if rate <= (edge := max_learning_rate(run.problem, batch_size=run.batch_size)):
         return None

@@ -23,7 +23,7 @@ from saddlecast._forecasting.population.population import Measurements, States
 from saddlecast._forecasting.population.stability import slow_divergence
 from saddlecast._forecasting.problem.curves import Curves
 from saddlecast._forecasting.problem.data import gaussians_in
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.problem import Problem, criterion_of
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.statistic import Statistic
 from saddlecast._forecasting.problem.support import require_plain
@@ -119,7 +119,7 @@ def quiet_forecast(
 
 def _by_recursion(run: Run, report: Callable[[float], object] | None) -> tuple[Curves, list[str]]:
     population = population_of(run.problem, eigenbasis=run.optimizer._rotation_equivariant)
-    model = population.model(run.problem, run.batch_size, tolerance=run.tolerance or _RECURSION_TOLERANCE)
+    model = population.model(criterion_of(run.problem), run.batch_size, tolerance=run.tolerance or _RECURSION_TOLERANCE)
     model = dataclasses.replace(model, independent=True)
     (measured, status, message, *_), passes = solve_recursion(
         run, model, Observables(run, model, keep_means=True), report
@@ -165,11 +165,12 @@ def solution_of(
 
     `best` is the optimum, if it is needed. `more` adds its own measured to the usual ones.
     """
-    problem = ridge_twin(run) if method == "ridge-twin" else run.problem
+    problem = run.problem
+    criterion = ridge_twin(run) if method == "ridge-twin" else criterion_of(problem)
 
     def solve_on(population: Population, optimum: Array | None) -> Solution:
         goal = optimum if run.rates.rule == Rule.POLYAK else None
-        model = population.model(problem, run.batch_size, goal, run.tolerance or population.default_tolerance)
+        model = population.model(criterion, run.batch_size, goal, run.tolerance or population.default_tolerance)
         if model.costly and run.tolerance is None:  # Adaptive quadrature is itself no more accurate than this.
             model = dataclasses.replace(model, tolerance=max(population.default_tolerance, 1e-7))
         observables = Observables(run, model, optimum=optimum, keep_means=not gaussians_in(problem.data))
@@ -207,6 +208,8 @@ def _agree(coarser: Solution, finer: Solution, tolerance: float) -> bool:
 
 
 def _distances(run: Run, method: str) -> Array | None:
+    if not criterion_of(run.problem).training_radius.settles:
+        return None
     found = minimizer(run.problem)
     return (
         solution_of(run, method, found.vector).measured["squared_distance_to_optimum"] if found.status.success else None

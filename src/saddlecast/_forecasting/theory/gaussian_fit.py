@@ -11,7 +11,15 @@ from saddlecast._core.checks import Array, require_memory
 from saddlecast._core.moments import RunningMoments
 from saddlecast._forecasting.problem.data import CellNames, Gaussian, Samples, names_of
 from saddlecast._forecasting.problem.heavy_rows import HeavyRows
-from saddlecast._forecasting.problem.problem import Origin, Problem, cached, check_problem, criterion_of, with_origin
+from saddlecast._forecasting.problem.problem import (
+    Origin,
+    Problem,
+    attack_and_ridge_of,
+    cached,
+    check_problem,
+    criterion_of,
+    with_origin,
+)
 from saddlecast._forecasting.problem.targets import numeric_targets
 
 _BLOCK_FLOATS = 2**21
@@ -34,6 +42,8 @@ def fit_gaussian(problem: Problem, *, pooled: bool = True) -> Problem:
     check_problem(problem)
     if not isinstance(samples := problem.data, Samples):
         raise ValueError("fit_gaussian takes a problem on Samples, and this one is Gaussian already.")
+    if np.any(problem.start_intercept):
+        raise ValueError("The intercept of a Gaussian fit starts at zero. Leave start_intercept out.")
 
     def fitted() -> Problem:
         fit = GaussianFit(
@@ -45,7 +55,7 @@ def fit_gaussian(problem: Problem, *, pooled: bool = True) -> Problem:
         kept = {name: getattr(problem, name) for name in ("fit_intercept", "loss", "start", "norm", "budgets")}
         return fit.problem(pooled=pooled, **kept)
 
-    return cached(problem, ("Gaussian fit", bool(pooled)), fitted).replace(radius=problem.radius, ridge=problem.ridge)
+    return cached(problem, ("Gaussian fit", bool(pooled)), fitted).replace(**attack_and_ridge_of(problem))
 
 
 class GaussianFit:

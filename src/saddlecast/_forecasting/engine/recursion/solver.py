@@ -38,6 +38,8 @@ def solve_recursion(
     run: Run, model: Model, measure: Callable[[States], Measurements], report: Callable[[float], object] | None = None
 ) -> tuple[Solution, list[Pass]]:
     size, stops = model.population.size, steps_at(run.times, run.problem.dimension)
+    if model.criterion.training_radius.constant is None:
+        raise ValueError(f"The ODE follows a schedule of radii only for plain SGD, but here {run.why_not_plain}.")
     if stops[-1] * len(model.attack.pairs) * model.population.columns > _MOST_WORK:
         raise ValueError(
             f"This forecast goes step by step, and {stops[-1]:.3g} steps are too many. Use a shorter horizon."
@@ -59,7 +61,7 @@ class _Stepper:
         population, rule = model.population, run.optimizer._rule()
         self._moments = Moments(population.start, *np.zeros((5, population.size)))
         penalties = run.problem.ridge * population.attacked + rule.coupled_decay
-        fixed = rule, model.attack.compiled(forecast=True), penalties, run.batch_size, run.epoch_steps
+        fixed = rule, model.training_attack.compiled(forecast=True), penalties, run.batch_size, run.epoch_steps
         self._recursion = Recursion(*fixed, self._moments, np.zeros((2, population.size)), np.zeros(population.size))
         self._last_step = int(steps_at(run.times[-1:], run.problem.dimension)[0])
         self.step, self._rates = 0, np.empty(0)  # Those that are left of this stride.
@@ -87,7 +89,9 @@ class _Stepper:
         """Renew the data's terms, and choose the steps for which to hold them. False after divergence."""
         model, run, shape = self._model, self._run, (self._model.attack.outputs, -1)
         mean, variance = self._moments.mean.reshape(shape), self._moments.variance.reshape(shape)
-        terms = model.data_terms(mean, variance, model.attack.linearised(mean, variance)[0], epochs=run.shuffle)
+        terms = model.data_terms(
+            mean, variance, model.training_attack.linearised(mean, variance)[0], epochs=run.shuffle
+        )
         if not terms.risk <= DIVERGENCE * model.objective_scale:
             return False
         # With no variance yet, a kinked loss's curvature is zero or infinite, and nothing depends on it.
