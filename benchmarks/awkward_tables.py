@@ -139,7 +139,13 @@ def judge(predict, problem, *, runs, seed, **settings):
 
 def judge_forecast(seed, runs):
     _, problem, settings = case(seed)
-    return judge(lambda: sc.forecast(problem, progress=False, **settings), problem, runs=runs, seed=seed, **settings)
+    return judge(
+        lambda: sc.forecast(problem, method="ode", progress=False, **settings),
+        problem,
+        runs=runs,
+        seed=seed,
+        **settings,
+    )
 
 
 def judge_limit(seed, runs):
@@ -149,7 +155,7 @@ def judge_limit(seed, runs):
     if callable(rest["learning_rate"]):
         return None
     with warnings.catch_warnings(action="ignore"):
-        late = sc.forecast(problem, steps=steps, progress=False, **rest).adversarial_risk[0]
+        late = sc.forecast(problem, method="ode", steps=steps, progress=False, **rest).adversarial_risk[0]
         if not abs(late - (limit := sc.limit(problem, **rest).adversarial_risk)) < 0.005 * limit:
             return None
     return judge(lambda: sc.limit(problem, **rest), problem, runs=runs, seed=seed, steps=steps, **rest)

@@ -1,11 +1,14 @@
 """The problems that many tests share."""
 
+import functools
+
 import numpy as np
 from sklearn import datasets
 
 import saddlecast as sc
 
 LOSSES = ("squared", "huber", "absolute", "logistic", "hinge")
+ode_forecast = functools.partial(sc.forecast, method="ode")
 
 
 def power_law(d, *, radius=0.3, alpha=1.25, beta=0.75, **settings):

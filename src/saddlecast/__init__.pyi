@@ -11,7 +11,6 @@ from ._core.outcome import (
     SaddlecastWarning as SaddlecastWarning,
     Status as Status,
 )
-from ._forecasting.population.stability import max_learning_rate as max_learning_rate
 from ._forecasting.problem.curves import Curves as Curves
 from ._forecasting.problem.data import Gaussian as Gaussian, Samples as Samples
 from ._forecasting.problem.problem import Problem as Problem
@@ -27,6 +26,7 @@ from ._forecasting.theory.ideal_rates import IdealRates as IdealRates, ideal_rat
 from ._forecasting.theory.least_squares.bounds import Bounds as Bounds, bounds as bounds
 from ._forecasting.theory.limits import Limit as Limit, limit as limit
 from ._forecasting.theory.optima import Optimum as Optimum, optimum as optimum
+from ._forecasting.theory.stable_rate import max_learning_rate as max_learning_rate
 from ._forecasting.theory.volterra import Volterra as Volterra, volterra as volterra
 from ._tabular.audit.auditing import Audit as Audit, audit as audit
 from ._tabular.models.model_file import load_model as load_model

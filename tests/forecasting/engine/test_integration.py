@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from examples_of import breast_cancer
+from examples_of import breast_cancer, ode_forecast
 from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
@@ -58,7 +58,7 @@ def test_rows_are_solved_to_the_tolerance(loss, rate):
     problem, times = sc.Problem(samples, radius=0.1, loss=loss), [0.1, 1, 4, 4.2, 12, 40]
     expected = plain_forecast(problem, rate, times)
     for tolerance, allowed in ((None, 8e-3), (1e-5, 1e-4)):
-        curves = sc.forecast(problem, learning_rate=rate, times=times, tolerance=tolerance)
+        curves = ode_forecast(problem, learning_rate=rate, times=times, tolerance=tolerance)
         assert_allclose([curves.adversarial_risk, curves.squared_norm], expected, rtol=allowed)
 
 
@@ -67,7 +67,7 @@ def test_a_custom_loss_on_rows_gives_the_built_in_curve(custom, name):
     features, targets = table()
     samples = sc.Samples(features, np.sign(targets) if name == "logistic" else targets)
     found, expected = (
-        sc.forecast(sc.Problem(samples, radius=0.1, loss=loss), learning_rate=0.2, times=[1, 10]).adversarial_risk
+        ode_forecast(sc.Problem(samples, radius=0.1, loss=loss), learning_rate=0.2, times=[1, 10]).adversarial_risk
         for loss in (custom, name)
     )
     assert_allclose(found, expected, rtol=1e-3)
@@ -88,10 +88,10 @@ def test_single_precision_changes_nothing(unit, noise, monkeypatch):
     features, targets = table(201)
     samples = sc.Samples(unit * features, noise * targets + features.sum(axis=1))
     problem, settings = sc.Problem(samples, radius=0.0), {"learning_rate": 0.5 / unit**2, "times": [1, 30, 1200]}
-    double = sc.forecast(problem, **settings).risk
+    double = ode_forecast(problem, **settings).risk
     for module in ("design",):
         monkeypatch.setattr(f"saddlecast._forecasting.population.rows.{module}.LARGE", 0)
-    assert_allclose(sc.forecast(problem, **settings).risk, double, rtol=1e-4 if noise else 0.05)
+    assert_allclose(ode_forecast(problem, **settings).risk, double, rtol=1e-4 if noise else 0.05)
     assert "single" in vars(population_of(problem).training)
     assert noise or double[-1] < 1e-16
 
@@ -134,20 +134,20 @@ def _two_classes(full):
     ],
 )
 def test_a_horizon_of_a_trillion_ends_at_the_limit(problem, rtol):
-    curves = sc.forecast(problem, learning_rate=0.3, times=1e12)
+    curves = ode_forecast(problem, learning_rate=0.3, times=1e12)
     assert_allclose(curves.adversarial_risk[-1], sc.limit(problem, learning_rate=0.3).adversarial_risk, rtol=rtol)
 
 
 def test_handing_over_to_the_stiff_method_keeps_the_accuracy(monkeypatch):
     settings = {"learning_rate": sc.schedules.Cosine(1.0, horizon=2e5, final=0.1), "times": 2e5}
-    found = [sc.forecast(_gaussian(radius), **settings) for radius in (0.0, 0.01)]
-    monkeypatch.setattr("saddlecast._forecasting.engine.solver._FIRST_STIFFNESS_TEST", 2**60)
+    found = [ode_forecast(_gaussian(radius), **settings) for radius in (0.0, 0.01)]
+    monkeypatch.setattr("saddlecast._forecasting.engine.ode._FIRST_STIFFNESS_TEST", 2**60)
     for radius, curves in zip((0.0, 0.01), found, strict=True):
-        explicit = sc.forecast(_gaussian(radius), **settings)
+        explicit = ode_forecast(_gaussian(radius), **settings)
         assert_allclose([curves.risk, curves.squared_norm], [explicit.risk, explicit.squared_norm], rtol=1e-6)
 
 
 @pytest.mark.parametrize("tolerance", [0, 0.5, math.nan, "tight"])
 def test_a_bad_tolerance_is_refused(tolerance):
     with pytest.raises((TypeError, ValueError), match="tolerance"):
-        sc.forecast(_gaussian(0.1), learning_rate=0.3, times=1, tolerance=tolerance)
+        ode_forecast(_gaussian(0.1), learning_rate=0.3, times=1, tolerance=tolerance)

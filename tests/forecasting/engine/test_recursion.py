@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch_loop
-from examples_of import power_law
+from examples_of import ode_forecast, power_law
 from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose
 from optimizer_forecasts import problem as named
@@ -18,21 +18,18 @@ from saddlecast._solvers.sgd.rates import rates_by_step, rates_of_steps
 from saddlecast.optimizers import SGD, Adam, AdamW
 
 CASES = [
-    (("diagonal", "squared", "l2", 0.3), SGD(0.05, 0.9, nesterov=True), 32, False),
-    (("rotated", "squared", "linf", 0.03, True), SGD(0.02, 0.5, weight_decay=0.01), 8, False),
-    (("diagonal", "softmax", "linf", 0.03), Adam(0.003), 16, False),
-    (("cancer", "hinge", "linf", 0.1), Adam(sc.schedules.Cosine(0.005, horizon=200)), 32, False),
-    (("cancer", "logistic", "l2", 0.3), SGD(0.02, 0.9), 32, True),
-    (("digits", "logistic", "linf", 0.03, True), AdamW(0.01), 32, False),
-    (("digits", "softmax", "l2", 0.3), SGD(0.02), 1, False),
-    (("digits", "softmax", "linf", 0.05), AdamW(0.01), 64, True),
+    (("diagonal", "squared", "l2", 0.3), SGD(0.05, 0.9, nesterov=True), 32),
+    (("rotated", "squared", "linf", 0.03, True), SGD(0.02, 0.5, weight_decay=0.01), 8),
+    (("diagonal", "softmax", "linf", 0.03), Adam(0.003), 16),
+    (("diagonal", "hinge", "l2", 0.3), SGD(0.01, 0.9), 32),
+    (("rotated", "logistic", "l2", 0.3), AdamW(0.003), 32),
 ]
 
 
-@pytest.mark.parametrize(("case", "optimizer", "batch_size", "shuffle"), CASES, ids=lambda one: str(one)[:40])
-def test_forecasts_are_silent_and_near_real_runs(case, optimizer, batch_size, shuffle):
-    settings = {"optimizer": optimizer, "batch_size": batch_size, "shuffle": shuffle, "steps": [0, 3, 30, 200]}
-    curves, runs = sc.forecast(problem := named(*case), **settings), sc.simulate(problem, runs=40, seed=0, **settings)
+@pytest.mark.parametrize(("case", "optimizer", "batch_size"), CASES, ids=lambda one: str(one)[:40])
+def test_forecasts_are_silent_and_near_real_runs(case, optimizer, batch_size):
+    settings = {"optimizer": optimizer, "batch_size": batch_size, "steps": [0, 3, 30, 200]}
+    curves, runs = ode_forecast(problem := named(*case), **settings), sc.simulate(problem, runs=40, seed=0, **settings)
     assert_allclose(curves.adversarial_risk, runs.adversarial_risk.mean(axis=0), rtol=0.025)
     assert_allclose(curves.squared_norm[-1], runs.squared_norm[:, -1].mean(), rtol=0.06)
     if case[1] != "squared":
@@ -58,16 +55,16 @@ def test_shuffling_is_forecast_to_remove_noise():
 
 def test_at_a_small_rate_the_recursion_is_the_ode():
     problem, times = power_law(200), [0.5, 3]
-    ode = sc.forecast(problem, learning_rate=0.1, times=times)
-    recursion = sc.forecast(problem, optimizer=SGD(0.1 / 200, weight_decay=1e-12), times=times, tolerance=1e-5)
+    ode = ode_forecast(problem, learning_rate=0.1, times=times)
+    recursion = ode_forecast(problem, optimizer=SGD(0.1 / 200, weight_decay=1e-12), times=times, tolerance=1e-5)
     assert_allclose([recursion.risk, recursion.squared_norm], [ode.risk, ode.squared_norm], rtol=1e-3)
-    assert_allclose(sc.forecast(problem, optimizer=SGD(0.1 / 200), times=times).risk, ode.risk, rtol=1e-12)
+    assert_allclose(ode_forecast(problem, optimizer=SGD(0.1 / 200), times=times).risk, ode.risk, rtol=1e-12)
 
 
 def test_two_classes_under_softmax_are_the_logistic_loss_at_twice_the_rate():
     logistic, softmax = (named("cancer", loss, "linf", 0.1) for loss in ("logistic", "softmax"))
     settings = {"steps": [5, 100], "batch_size": 8}
-    for question, more, rtol in ((sc.simulate, {"seed": 0}, 1e-6), (sc.forecast, {}, 3e-3)):
+    for question, more, rtol in ((sc.simulate, {"seed": 0}, 1e-6), (sc.forecast, {}, 0.03)):
         expected = question(logistic, optimizer=SGD(0.004, 0.9), **settings, **more).adversarial_risk
         assert_allclose(
             question(softmax, optimizer=SGD(0.002, 0.9), **settings, **more).adversarial_risk, expected, rtol=rtol
@@ -88,18 +85,9 @@ def test_a_norms_moments_are_those_of_draws(name, mean, std):
     assert_allclose(np.sum(curvature**2 * variances + found[2]), gradients.var(axis=0).sum(), rtol=0.1, atol=0.02)
 
 
-@pytest.mark.parametrize(
-    ("case", "optimizer", "batch_size", "shuffle", "cause"),
-    [
-        (("digits", "squared", "linf", 0.03), SGD(0.13), 32, False, "sharpest direction"),
-        (("digits", "logistic", "l2", 0.1), Adam(0.1), 32, False, "move a score"),
-        (("digits", "squared", "l2", 0.1), SGD(0.03), 1, True, "shuffled epoch"),
-        (("digits", "softmax", "l2", 0.3), SGD(0.15), 1, False, "scatter of the weights"),
-    ],
-)
-def test_a_failing_closure_warns(case, optimizer, batch_size, shuffle, cause):
-    with pytest.warns(sc.SaddlecastWarning, match=cause):
-        sc.forecast(named(*case), optimizer=optimizer, batch_size=batch_size, shuffle=shuffle, steps=[300])
+def test_a_long_step_warns():
+    with pytest.warns(sc.SaddlecastWarning, match="sharpest direction"):
+        ode_forecast(named("diagonal", "squared", "linf", 0.03), optimizer=SGD(0.6), batch_size=256, steps=[30])
 
 
 @pytest.mark.parametrize(
@@ -127,7 +115,7 @@ def test_full_batches_follow_a_kinked_loss_exactly():
 
 def test_divergence_is_forecast():
     problem, settings = named("diagonal", "squared", "linf", 0.03), {"optimizer": SGD(0.05, 0.9), "steps": [1, 2000]}
-    for question in (sc.forecast, sc.simulate):
+    for question in (ode_forecast, sc.simulate):
         with pytest.warns(sc.SaddlecastWarning) as caught:
             curves = question(problem, **settings)
         assert (curves.status, curves.risk.ravel()[-1]) == ("diverged", math.inf)
@@ -201,22 +189,24 @@ def test_a_plan_goes_into_a_pytorch_scheduler_and_beats_constant_rates(tmp_path)
 TABLE, RUN = small_table("softmax"), {"optimizer": Adam(), "steps": 5}
 LINF = power_law(20).replace(norm="linf")
 REFUSALS = {
-    "not both": lambda: sc.forecast(TABLE, learning_rate=0.1, **RUN),
+    "not both": lambda: ode_forecast(TABLE, learning_rate=0.1, **RUN),
     "either learning_rate or optimizer": lambda: sc.simulate(TABLE, steps=5),
     "must come from saddlecast.optimizers": lambda: sc.plan(TABLE, optimizer="adam", steps=5),
     "budgets has 3 entries": lambda: TABLE.replace(budgets=[1, 1, 1]),
     r"budgets\[2\] is -1": lambda: TABLE.replace(budgets=[1, 1, -1] + [1] * 7),
-    "only 150 rows": lambda: sc.forecast(TABLE, batch_size=151, shuffle=True, **RUN),
+    "only 150 rows": lambda: ode_forecast(TABLE, batch_size=151, shuffle=True, **RUN),
     "validation has the label 7": lambda: TABLE.replace(validation=sc.Samples(np.ones((1, 10)), [7])),
     "Gaussian data never repeats": lambda: sc.simulate(LINF, shuffle=True, **RUN),
     "limit exists only for plain SGD": lambda: sc.limit(LINF, learning_rate=0.1),
     "largest stable rate exists only": lambda: sc.max_learning_rate(TABLE),
-    "'polyak' exists only": lambda: sc.forecast(LINF, learning_rate="polyak", times=1),
+    "'polyak' exists only": lambda: ode_forecast(LINF, learning_rate="polyak", times=1),
     "'sde' exists only": lambda: sc.simulate(power_law(20), method="sde", **RUN),
     "'volterra' exists only": lambda: sc.forecast(power_law(20), method="volterra", **RUN),
     "the attack is ℓ∞": lambda: sc.volterra(LINF, learning_rate=0.1, times=1),
     "ideal_rates exists only": lambda: sc.ideal_rates(LINF, learning_rate=0.1, times=1),
-    "steps are too many": lambda: sc.forecast(LINF, learning_rate=0.1, times=1e12),
+    "steps are too many": lambda: ode_forecast(LINF, learning_rate=0.1, times=1e12),
+    "The ODE on Samples exists only": lambda: ode_forecast(TABLE, **RUN),
+    "Only real runs can forecast this": lambda: sc.forecast(LINF, learning_rate=0.1, times=1e12),
     "has fractions": lambda: small_table("squared").replace(loss="softmax"),
     "a column for each class": lambda: TABLE.replace(start=np.zeros(10)),
     "nesterov needs a momentum": lambda: SGD(nesterov=True),

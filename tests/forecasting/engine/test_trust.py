@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from awkward_tables import LOSSES, judge, judge_forecast
-from examples_of import breast_cancer, digits
+from examples_of import breast_cancer, digits, ode_forecast
 
 import saddlecast as sc
 
@@ -29,9 +29,9 @@ def test_no_quiet_miss_and_few_false_alarms_on_awkward_tables():
 def test_one_hot_rows_warn_at_a_bold_rate_and_hold_at_a_mild_one(loss):
     problem = one_hot(loss)
     with pytest.warns(sc.SaddlecastWarning, match=r"\d+ (heavy )?rows? \("):
-        sc.forecast(problem, learning_rate=8 if loss == "logistic" else 1.5, times=5)
+        ode_forecast(problem, learning_rate=8 if loss == "logistic" else 1.5, times=5)
     settings = {"learning_rate": 0.02, "times": [1, 10, 30]}
-    verdict = judge(lambda: sc.forecast(problem, **settings), problem, runs=50, seed=0, **settings)
+    verdict = judge(lambda: ode_forecast(problem, **settings), problem, runs=50, seed=0, **settings)
     assert verdict.beyond_noise < 0.02
     assert not verdict.warned
 
@@ -51,13 +51,13 @@ def test_a_long_row_is_named_with_its_column():
     table.loc[17, "income"] = 80
     problem = sc.Problem(sc.Samples(table, rng.normal(size=100)), radius=0.1, loss="huber")
     with pytest.warns(sc.SaddlecastWarning, match=r"1 row \(17\), largest in column 'income'"):
-        sc.forecast(problem, learning_rate=0.05, times=30)
+        ode_forecast(problem, learning_rate=0.05, times=30)
 
 
 def test_an_early_large_step_is_seen_from_one_late_time():
     problem, rate = one_hot("huber"), sc.schedules.Step(2, milestones=[3], factor=0.001)
     with pytest.warns(sc.SaddlecastWarning, match="rate is large for this data: at 2,"):
-        sc.forecast(problem, learning_rate=rate, times=[500])
+        ode_forecast(problem, learning_rate=rate, times=[500])
 
 
 def test_a_large_batch_does_not_hide_an_unstable_direction():
@@ -65,14 +65,14 @@ def test_a_large_batch_does_not_hide_an_unstable_direction():
     features = rng.normal(size=(200, 20)) * np.where(np.arange(20) == 3, 30, 1)
     problem = sc.Problem(sc.Samples(features, features[:, 0] + rng.normal(size=200)), radius=0)
     settings = {"learning_rate": 0.06, "batch_size": 512, "steps": [40]}
-    assert sc.forecast(problem, **settings | {"learning_rate": 0.006}).success
+    assert ode_forecast(problem, **settings | {"learning_rate": 0.006}).success
     with pytest.warns(sc.SaddlecastWarning, match="along column 3"):
-        sc.forecast(problem, **settings)
+        ode_forecast(problem, **settings)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("data", [breast_cancer, digits])
 def test_ordinary_tables_are_silent(data):
     problem = sc.Problem(data(), radius=0.3, loss="logistic")
-    assert sc.forecast(problem, learning_rate=0.5, times=30).success
+    assert ode_forecast(problem, learning_rate=0.5, times=30).success
     assert sc.limit(problem, learning_rate=0.5).success

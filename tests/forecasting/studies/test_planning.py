@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from examples_of import breast_cancer, isotropic, not_commuting, power_law, two_classes
+from examples_of import breast_cancer, isotropic, not_commuting, ode_forecast, power_law, two_classes
 from scipy.optimize import minimize_scalar
 
 import saddlecast as sc
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error::saddlecast.SaddlecastWarning")
 
 
 def final(problem, learning_rate, horizon):
-    return sc.forecast(problem, learning_rate=learning_rate, times=[horizon]).objective[-1]
+    return ode_forecast(problem, learning_rate=learning_rate, times=[horizon]).objective[-1]
 
 
 def rival_final(problem, learning_rate, horizon):
@@ -122,8 +122,8 @@ def test_with_validation_a_plan_stops_before_it_overfits(epochs):
     blind = sc.Problem(sc.Samples(features[:25], targets[:25]), radius=0.01)
     problem = blind.replace(validation=sc.Samples(features[25:], targets[25:]))
     aimed, overfitted = (
-        sc.forecast(problem, learning_rate=sc.plan(problem, epochs=epochs), epochs=[epochs]).validation.objective[-1],
-        sc.forecast(problem, learning_rate=0.1, times=[1000]).validation.objective[-1],
+        ode_forecast(problem, learning_rate=sc.plan(problem, epochs=epochs), epochs=[epochs]).validation.objective[-1],
+        ode_forecast(problem, learning_rate=0.1, times=[1000]).validation.objective[-1],
     )
     assert aimed < 0.7 * overfitted
     assert max(sc.plan(problem, epochs=epochs).rates) < 0.5 * max(sc.plan(blind, epochs=epochs).rates)
@@ -144,15 +144,14 @@ def test_a_plan_that_is_held_back_says_so():
 
 def test_samples_needed_counts_the_training_risk_of_samples():
     problem, held_out = cancer("logistic"), sc.Samples(np.ones((2, 30)), [-1, 1])
-    with pytest.warns(sc.SaddlecastWarning, match="held under the rates|the rows where the loss curves most"):
-        budget = sc.samples_needed(problem.replace(validation=held_out), adversarial_risk=0.12)
+    budget = sc.samples_needed(problem.replace(validation=held_out), adversarial_risk=0.12)
     assert real_final(problem, budget.learning_rate, budget.horizon) == pytest.approx(0.12, rel=0.02)
 
 
 def test_samples_needed_at_a_given_rate_match_the_closed_form():
     problem = isotropic(100, radius=0)
-    first = sc.forecast(problem, learning_rate=0, times=[0]).risk[0]
-    budget = sc.samples_needed(problem, adversarial_risk=1e-6, learning_rate=0.5, batch_size=2)
+    first = ode_forecast(problem, learning_rate=0, times=[0]).risk[0]
+    budget = sc.samples_needed(problem, adversarial_risk=1e-6, learning_rate=0.5, batch_size=2, method="ode")
     assert budget.steps == pytest.approx(100 * math.log(first / 1e-6) / (2 * 0.5 - 0.5**2 / 2), abs=1)
     assert budget.samples == 2 * budget.steps
     assert budget.adversarial_risk <= 1e-6
@@ -160,7 +159,7 @@ def test_samples_needed_at_a_given_rate_match_the_closed_form():
 
 def test_samples_needed_is_the_reverse_of_plan():
     problem = power_law(100)
-    budget = sc.samples_needed(problem, adversarial_risk=final(problem, sc.plan(problem, horizon=15), 15))
+    budget = sc.samples_needed(problem, adversarial_risk=final(problem, sc.plan(problem, horizon=15), 15), method="ode")
     assert budget.horizon == pytest.approx(15, rel=0.02)
     assert final(problem, budget.learning_rate, budget.horizon) == pytest.approx(budget.adversarial_risk)
 

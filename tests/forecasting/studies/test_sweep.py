@@ -47,7 +47,7 @@ def test_the_rows_are_those_of_forecast_and_simulate():
         problem.replace(ridge=0.1, noise_std=0.2),
         {"learning_rate": schedule, "times": [1, 4], "batch_size": 2},
     )
-    assert_array_equal(rows[rows.source == "forecast"].objective, sc.forecast(one, **settings).objective)
+    assert_array_equal(rows[rows.source == "forecast"].objective, sc.forecast(one, method="ode", **settings).objective)
     assert_allclose(rows[rows.run == 1].objective, sc.simulate(one, runs=2, seed=5, **settings).objective[1], 1e-12)
     assert rows.current_learning_rate.tolist()[:2] == [0.375, 0]
 

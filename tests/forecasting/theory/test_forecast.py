@@ -5,7 +5,7 @@ import math
 import numpy as np
 import plain
 import pytest
-from examples_of import LOSSES, isotropic, not_commuting, power_law, two_classes, with_loss
+from examples_of import LOSSES, isotropic, not_commuting, ode_forecast, power_law, two_classes, with_loss
 from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
@@ -24,7 +24,7 @@ def assert_same_curves(first, second, rtol=1e-6, names=RISKS):
 
 
 def assert_follows_plain_sgd(problem, learning_rate=0.5, rtol=0.03, **settings):
-    curves = sc.forecast(problem, learning_rate=learning_rate, times=TIMES, **settings)
+    curves = ode_forecast(problem, learning_rate=learning_rate, times=TIMES, **settings)
     for name, values in plain.sgd(problem, learning_rate=learning_rate, times=TIMES, runs=40, **settings).items():
         if getattr(curves, name) is not None:
             assert_allclose(getattr(curves, name), values, rtol=rtol, err_msg=name)
@@ -42,7 +42,7 @@ def test_the_gap_to_single_runs_falls_as_the_root_of_d(loss):
     def gap(d):
         problem, settings = with_loss(loss, d), {"learning_rate": 0.5, "times": TIMES}
         runs = sc.simulate(problem, runs=96, seed=0, **settings).adversarial_risk
-        return np.sqrt(np.mean((runs / sc.forecast(problem, **settings).adversarial_risk - 1) ** 2))
+        return np.sqrt(np.mean((runs / ode_forecast(problem, **settings).adversarial_risk - 1) ** 2))
 
     dimensions = [50, 200, 800]
     slope, _ = np.polyfit(np.log(dimensions), np.log([gap(d) for d in dimensions]), 1)
@@ -66,7 +66,7 @@ def test_a_mixture_of_three_classes_with_soft_labels():
 
 def test_a_zero_start_is_the_limit_of_a_tiny_one():
     def curves(start):
-        return sc.forecast(two_classes(100, start=start), learning_rate=0.5, times=TIMES)
+        return ode_forecast(two_classes(100, start=start), learning_rate=0.5, times=TIMES)
 
     assert_same_curves(curves(None), curves(sc.spectra.random_vector(100, norm=1e-8, seed=0)))
 
@@ -79,7 +79,7 @@ def test_rotating_a_singular_problem_changes_nothing(seed, loss):
     def curves(turn, covariance):
         data = sc.Gaussian(covariance, mean=turn @ mean)
         problem = sc.Problem(data, radius=0.2, loss=loss, teacher=turn @ teacher, start=turn @ start, noise_std=0.3)
-        return sc.forecast(problem, learning_rate=0.2, times=TIMES)
+        return ode_forecast(problem, learning_rate=0.2, times=TIMES)
 
     turn = ortho_group.rvs(d, random_state=rng)
     assert_same_curves(curves(np.eye(d), spectrum), curves(turn, (turn * spectrum) @ turn.T))
@@ -90,7 +90,7 @@ def test_the_matrix_equations_reduce_to_the_diagonal_ones():
     first, second = problem.data
     nudged = sc.Gaussian(np.diag(second.covariance**2) + 1e-7, mean=second.mean, label=-1)
     exact = sc.Gaussian(second.covariance**2, mean=second.mean, label=-1)
-    both = (sc.forecast(problem.replace(data=[first, one]), learning_rate=0.5, times=TIMES) for one in (nudged, exact))
+    both = (ode_forecast(problem.replace(data=[first, one]), learning_rate=0.5, times=TIMES) for one in (nudged, exact))
     assert_same_curves(*both, rtol=1e-5)
 
 
@@ -113,9 +113,9 @@ def test_compression_changes_nothing(spectrum, case, monkeypatch):
     else:
         problem = sc.Problem(sc.Gaussian(eigenvalues), radius=0.3 * (case == "attacked"), teacher=vector, start=start)
     assert next(population_of(problem).resolutions())[0].size < d / 4
-    compressed = sc.forecast(problem, learning_rate=0.3, times=50)
+    compressed = ode_forecast(problem, learning_rate=0.3, times=50)
     monkeypatch.setattr("saddlecast._forecasting.population.gaussian.population._FEWEST_COMPRESSED", math.inf)
-    assert_same_curves(compressed, sc.forecast(problem, learning_rate=0.3, times=50))
+    assert_same_curves(compressed, ode_forecast(problem, learning_rate=0.3, times=50))
 
 
 SCHEDULES = [
@@ -131,7 +131,7 @@ SCHEDULES = [
 
 @pytest.mark.parametrize("schedule", SCHEDULES, ids=range(len(SCHEDULES)))
 def test_schedules_match_the_isotropic_closed_form_across_their_jumps(schedule):
-    curves = sc.forecast(isotropic(50, radius=0), learning_rate=schedule, times=[0, 0.9, 1, 3.4, 8])
+    curves = ode_forecast(isotropic(50, radius=0), learning_rate=schedule, times=[0, 0.9, 1, 3.4, 8])
     exponents = [
         quad(lambda t: 2 * schedule(t) - schedule(t) ** 2, 0, end, points=[1, 3.3, 6])[0] for end in curves.time
     ]
@@ -140,14 +140,14 @@ def test_schedules_match_the_isotropic_closed_form_across_their_jumps(schedule):
 
 def test_practitioners_units():
     problem = power_law(100)
-    curves = sc.forecast(problem, learning_rate=sc.schedules.PerStep(0.004), steps=[50, 200, 500])
-    assert_same_curves(curves, sc.forecast(problem, learning_rate=0.4, times=TIMES), rtol=1e-9)
+    curves = ode_forecast(problem, learning_rate=sc.schedules.PerStep(0.004), steps=[50, 200, 500])
+    assert_same_curves(curves, ode_forecast(problem, learning_rate=0.4, times=TIMES), rtol=1e-9)
     assert curves.step.tolist() == [50, 200, 500]
 
 
 def test_a_large_d_nears_the_infinite_one():
     def curves(d):
-        return sc.forecast(power_law(d, beta=0.2, start=None), learning_rate=0.3, times=TIMES)
+        return ode_forecast(power_law(d, beta=0.2, start=None), learning_rate=0.3, times=TIMES)
 
     assert_same_curves(curves(200_000), curves(math.inf), rtol=3e-4)
 
@@ -155,14 +155,14 @@ def test_a_large_d_nears_the_infinite_one():
 @pytest.mark.parametrize("rate", [2.05, 50.0])
 def test_divergence_is_a_status(rate):
     with pytest.warns(sc.SaddlecastWarning, match="diverged|without bound"):
-        curves = sc.forecast(isotropic(500, radius=0), learning_rate=rate, times=30)
+        curves = ode_forecast(isotropic(500, radius=0), learning_rate=rate, times=30)
     assert (curves.status, curves.success) == ("diverged", False)
     assert not np.isnan(curves.adversarial_risk).any()
     assert curves.adversarial_risk[-1] > 10 * curves.adversarial_risk[0]
 
 
 def test_curves_make_a_table_and_a_plot():
-    curves = sc.forecast(two_classes(50), learning_rate=0.5, times=10)
+    curves = ode_forecast(two_classes(50), learning_rate=0.5, times=10)
     table = curves.to_frame()
     assert_allclose(table["robust_accuracy"], curves.robust_accuracy)
     assert "norm_ratio" not in table
@@ -173,4 +173,4 @@ def test_curves_make_a_table_and_a_plot():
 @pytest.mark.parametrize("stiff", [{"ridge": 500.0}, {"radius": 8.0}], ids=str)
 def test_a_step_that_the_ridge_or_the_attack_makes_large_is_flagged(stiff):
     with pytest.warns(sc.SaddlecastWarning, match="rate is large"):
-        sc.forecast(power_law(100, **stiff), learning_rate=0.5, times=0.1)
+        ode_forecast(power_law(100, **stiff), learning_rate=0.5, times=0.1)

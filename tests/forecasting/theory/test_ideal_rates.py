@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from examples_of import LOSSES, breast_cancer, isotropic, not_commuting, power_law, with_loss
+from examples_of import LOSSES, breast_cancer, isotropic, not_commuting, ode_forecast, power_law, with_loss
 from numpy.testing import assert_allclose
 
 import saddlecast as sc
@@ -18,12 +18,12 @@ def spread_out(d, radius):
 @pytest.mark.parametrize("regime", REGIMES)
 def test_each_regime_runs_to_ten_thousand_and_sgd_follows(rule, regime):
     problem = spread_out(400, REGIMES[regime])
-    best, curves = sc.optimum(problem), sc.forecast(problem, learning_rate=rule, times=1e4)
+    best, curves = sc.optimum(problem), ode_forecast(problem, learning_rate=rule, times=1e4)
     assert (best.regime, curves.success) == (regime, True)
     assert np.isfinite([curves.adversarial_risk, curves.risk, curves.squared_norm, curves.learning_rate]).all()
     assert curves.adversarial_risk[-1] == pytest.approx(best.adversarial_risk, rel=1e-3)
     settings = {"learning_rate": rule, "times": [0.5, 2, 6]}
-    early, runs = sc.forecast(problem, **settings), sc.simulate(problem, runs=60, seed=0, **settings)
+    early, runs = ode_forecast(problem, **settings), sc.simulate(problem, runs=60, seed=0, **settings)
     assert_allclose(runs.adversarial_risk.mean(axis=0), early.adversarial_risk, rtol=0.03)
     assert_allclose(runs.learning_rate.mean(axis=0), early.learning_rate, rtol=0.1)
 
@@ -35,7 +35,7 @@ def test_each_regime_runs_to_ten_thousand_and_sgd_follows(rule, regime):
 def test_sgd_follows_for_every_loss(rule, loss):
     problem, settings = with_loss(loss, 200), {"learning_rate": rule, "times": [0.5, 2, 6]}
     runs = sc.simulate(problem, runs=24, seed=0, **settings)
-    assert_allclose(runs.adversarial_risk.mean(axis=0), sc.forecast(problem, **settings).adversarial_risk, rtol=0.03)
+    assert_allclose(runs.adversarial_risk.mean(axis=0), ode_forecast(problem, **settings).adversarial_risk, rtol=0.03)
 
 
 @pytest.mark.parametrize("problem", [power_law(100, noise_std=0.2), not_commuting(30)], ids=["regression", "mixture"])
@@ -49,7 +49,7 @@ def test_twice_each_rate_is_its_threshold(problem):
     for rule, threshold in thresholds.items():
         for factor in (0.98, 1.02):
             schedule = sc.schedules.Step(0.3, milestones=[1], factor=factor * threshold[0] / 0.3)
-            curves = sc.forecast(problem, learning_rate=schedule, times=[1, 1.0001], batch_size=2)
+            curves = ode_forecast(problem, learning_rate=schedule, times=[1, 1.0001], batch_size=2)
             assert np.sign(np.diff(getattr(curves, lowers[rule]))) == np.sign(factor - 1)
 
 
@@ -76,7 +76,7 @@ def test_the_ridge_factor_is_the_papers_ratio_of_gaps():
 def test_polyak_on_samples():
     problem = sc.Problem(breast_cancer(), radius=0.3, loss="logistic")
     with pytest.warns(sc.SaddlecastWarning, match="rate is large"):  # Rightly so, for the first steps.
-        curves = sc.forecast(problem, learning_rate="polyak", times=[1, 10, 30])
+        curves = ode_forecast(problem, learning_rate="polyak", times=[1, 10, 30])
     runs = sc.simulate(problem, learning_rate="polyak", times=[1, 10, 30], runs=20, seed=0)
     assert np.all(np.diff(curves.squared_distance_to_optimum) < 0)
     assert runs.adversarial_risk[:, -1].mean() == pytest.approx(curves.adversarial_risk[-1], rel=0.03)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from examples_of import isotropic, power_law, two_classes
+from examples_of import isotropic, ode_forecast, power_law, two_classes
 from numpy.testing import assert_allclose
 from scipy.integrate import simpson
 
@@ -57,9 +57,9 @@ def test_under_attack_no_constant_rate_descends_to_the_optimum_from_every_start(
     problem = power_law(100)
     at_optimum = problem.replace(start=sc.optimum(problem).weights)
     for rate in (1e-3, 0.1, 1.0):
-        curves = sc.forecast(at_optimum, learning_rate=rate, times=[0, 1, 10])
+        curves = ode_forecast(at_optimum, learning_rate=rate, times=[0, 1, 10])
         assert np.all(np.diff(curves.squared_distance_to_optimum) > 0)
-    without = sc.forecast(problem.replace(radius=0), learning_rate=1.0, times=10)
+    without = ode_forecast(problem.replace(radius=0), learning_rate=1.0, times=10)
     assert np.all(np.diff(without.squared_distance_to_optimum) < 0)
 
 
@@ -71,7 +71,7 @@ def test_statistics_give_the_built_in_curves():
         "norm": sc.Statistic(),
         "towards": sc.Statistic(against="optimum"),
     }
-    curves, best = sc.forecast(problem, learning_rate=0.5, times=10, statistics=statistics), sc.optimum(problem)
+    curves, best = ode_forecast(problem, learning_rate=0.5, times=10, statistics=statistics), sc.optimum(problem)
     found, constant = curves.statistics, problem.data.covariance @ problem.teacher**2
     assert_allclose((found["own"] - 2 * found["cross"] + constant) / 2, curves.risk, rtol=1e-9)
     assert_allclose(
@@ -86,7 +86,7 @@ def test_resolvents_and_overlaps_with_the_means_match_real_runs():
         "means": sc.Statistic(against="mean"),
     }
     settings = {"learning_rate": 1.0, "times": [0, 2, 8], "statistics": statistics}
-    curves, runs = sc.forecast(problem, **settings), sc.simulate(problem, runs=40, seed=0, **settings)
+    curves, runs = ode_forecast(problem, **settings), sc.simulate(problem, runs=40, seed=0, **settings)
     spectrum = problem.data[0].covariance
     assert curves.statistics["resolvent"][0] == pytest.approx(
         np.sum(problem.start**2 / ((spectrum - 1j) * (spectrum + 2)))

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 import plain
 import pytest
-from examples_of import LOSSES, breast_cancer, isotropic, not_commuting, power_law, two_classes, with_loss
+from examples_of import LOSSES, breast_cancer, isotropic, not_commuting, ode_forecast, power_law, two_classes, with_loss
 from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose
 
@@ -33,7 +33,7 @@ SETTLING = {
 def test_the_limit_is_where_a_long_forecast_ends(case):
     problem, settings = SETTLING[case](), {"learning_rate": 0.4, "batch_size": 2}
     found = sc.limit(problem, **settings)
-    curves = sc.forecast(
+    curves = ode_forecast(
         problem, times=[1e12 if case == "samples" else 1e4], tolerance=2e-7 if case == "samples" else None, **settings
     )
     assert found.success
@@ -61,25 +61,30 @@ def test_the_limit_tends_to_the_optimum_as_the_rate_falls(problem):
     "problem", [power_law(300), isotropic(300, radius=0), two_classes(300, loss="squared")], ids=repr
 )
 def test_the_edge_of_stability(problem):
-    edge = sc.max_learning_rate(problem)
+    edge = sc.max_learning_rate(problem, method="ode")
     assert sc.limit(problem, learning_rate=0.98 * edge).success
-    assert sc.forecast(problem, learning_rate=0.98 * edge, times=[3000]).success
+    assert ode_forecast(problem, learning_rate=0.98 * edge, times=[3000]).success
     with pytest.warns(sc.SaddlecastWarning, match="diverges"):
         assert sc.limit(problem, learning_rate=1.02 * edge).adversarial_risk == math.inf
     with pytest.warns(sc.SaddlecastWarning, match="diverged by"):
-        sc.forecast(problem, learning_rate=1.02 * edge, times=[3000])
+        ode_forecast(problem, learning_rate=1.02 * edge, times=[3000])
 
 
 def test_the_edge_in_closed_form():
     problem = power_law(100, radius=0)
-    assert sc.max_learning_rate(problem, batch_size=3) == pytest.approx(6 / problem.data.covariance.mean())
+    assert sc.max_learning_rate(problem, batch_size=3, method="ode") == pytest.approx(
+        6 / problem.data.covariance.mean()
+    )
     assert sc.max_learning_rate(two_classes(20)) == math.inf
 
 
 @given(radius=st.floats(0.05, 2), rate=st.floats(0.02, 0.9), alpha=st.floats(0, 2), norm=st.floats(0, 4))
 def test_the_forecast_stays_within_the_bounds(radius, rate, alpha, norm):
     problem = power_law(60, radius=radius, alpha=alpha, beta=0.3, start=sc.spectra.random_vector(60, norm=norm, seed=1))
-    curves, limits = sc.forecast(problem, learning_rate=rate / 4, times=200), sc.bounds(problem, learning_rate=rate / 4)
+    curves, limits = (
+        ode_forecast(problem, learning_rate=rate / 4, times=200),
+        sc.bounds(problem, learning_rate=rate / 4),
+    )
     for name in ("norm_ratio", *FIGURES):
         low, high = getattr(limits, name)
         assert (
@@ -132,7 +137,7 @@ def test_nothing_near_a_gaussian_optimum_is_better(loss):
     sampled = plain.figures(problem, found.weights[None], *plain.draw(problem, 200_000, rng))
     assert found.adversarial_risk == pytest.approx(sampled["adversarial_risk"], rel=0.01)
     for nudge in rng.normal(size=(8, 8)) * 1e-4:
-        moved = sc.forecast(problem.replace(start=found.weights + nudge), learning_rate=0.0, times=[0])
+        moved = ode_forecast(problem.replace(start=found.weights + nudge), learning_rate=0.0, times=[0])
         assert moved.objective[0] > found.objective
         assert moved.squared_distance_to_optimum[0] == pytest.approx(nudge @ nudge, rel=1e-4)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from examples_of import isotropic, power_law
+from examples_of import isotropic, ode_forecast, power_law
 
 import saddlecast as sc
 
@@ -23,7 +23,7 @@ def test_curves(case):
     problem = sc.Problem(
         classes, **{key: case[key] for key in ("radius", "loss", "teacher", "noise_std", "ridge", "start")}
     )
-    curves = sc.forecast(problem, learning_rate=case["learning_rate"], times=case["times"])
+    curves = ode_forecast(problem, learning_rate=case["learning_rate"], times=case["times"])
     for name, expected in case["expected"].items():
         np.testing.assert_allclose(getattr(curves, name), expected, rtol=1e-6)
 
@@ -42,7 +42,7 @@ def test_thresholds():
 
 def test_limit_and_curve_at_infinite_dimension():
     problem = power_law(math.inf)
-    found, curves = sc.limit(problem, learning_rate=0.3), sc.forecast(problem, learning_rate=0.3, times=3000)
+    found, curves = sc.limit(problem, learning_rate=0.3), ode_forecast(problem, learning_rate=0.3, times=3000)
     for name, expected in {"norm_ratio": 6.0670571, "risk": 0.020896115, "adversarial_risk": 0.15081380}.items():
         assert getattr(found, name) == pytest.approx(expected, rel=1e-7)
         assert getattr(curves, name)[-1] == pytest.approx(expected, rel=1e-6)
@@ -51,7 +51,7 @@ def test_limit_and_curve_at_infinite_dimension():
 @pytest.mark.parametrize("rate", [0.3, 1.0, 1.7])
 def test_isotropic_risk_decays_exponentially_down_to_1e_minus_20(rate):
     decay = 2 * rate - rate**2
-    curves = sc.forecast(isotropic(50, radius=0), learning_rate=rate, times=np.linspace(0, 48 / decay, 60))
+    curves = ode_forecast(isotropic(50, radius=0), learning_rate=rate, times=np.linspace(0, 48 / decay, 60))
     assert curves.risk[-1] < 1e-20
     np.testing.assert_allclose(curves.risk, curves.risk[0] * np.exp(-decay * curves.time), rtol=1e-6)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import plain
 import pytest
-from examples_of import breast_cancer, digits, standardised
+from examples_of import breast_cancer, digits, ode_forecast, standardised
 from numpy.testing import assert_allclose
 
 import saddlecast as sc
@@ -21,13 +21,13 @@ def regression(rows=3000, d=60, shift=0.0):
 def test_within_two_percent_of_200_real_runs_and_silent(data):
     problem, settings = sc.Problem(data(), radius=0.3, loss="logistic"), {"learning_rate": 0.3, "times": 30}
     runs = sc.simulate(problem, runs=200, seed=0, **settings)
-    assert_allclose(sc.forecast(problem, **settings).adversarial_risk, runs.adversarial_risk.mean(axis=0), rtol=0.02)
+    assert_allclose(ode_forecast(problem, **settings).adversarial_risk, runs.adversarial_risk.mean(axis=0), rtol=0.02)
 
 
 def test_an_intercept_and_a_ridge_follow_plain_sgd():
     problem = sc.Problem(sc.Samples(*regression(500)), radius=0.2, ridge=0.1, fit_intercept=True)
     settings = {"learning_rate": 0.3, "times": [1, 3, 8]}
-    curves, runs = sc.forecast(problem, **settings), sc.simulate(problem, runs=600, seed=0, **settings)
+    curves, runs = ode_forecast(problem, **settings), sc.simulate(problem, runs=600, seed=0, **settings)
     expected = plain.sgd(problem, runs=600, **settings)
     for name in ("adversarial_risk", "risk", "squared_norm"):
         assert_allclose(getattr(curves, name), expected[name], rtol=0.04)
@@ -39,7 +39,7 @@ def test_held_out_rows_show_overfitting_as_real_runs_do():
     held_out = sc.Samples(features[80:], targets[80:])
     problem = sc.Problem(sc.Samples(features[:80], targets[:80]), radius=0.05, fit_intercept=True, validation=held_out)
     settings = {"learning_rate": 0.3, "epochs": [2, 20]}
-    curves, runs = sc.forecast(problem, **settings), sc.simulate(problem, runs=100, seed=0, **settings)
+    curves, runs = ode_forecast(problem, **settings), sc.simulate(problem, runs=100, seed=0, **settings)
     assert (curves.measured_on, curves.validation.measured_on) == ("training rows", "held-out rows")
     assert curves.validation.risk[-1] > 2 * curves.risk[-1]
     assert_allclose(curves.validation.risk, runs.validation.risk.mean(axis=0), rtol=0.04)
@@ -50,7 +50,7 @@ def test_any_two_values_are_labels():
 
     def risks(targets):
         problem = sc.Problem(sc.Samples(data.features, targets), radius=0.3, loss="logistic")
-        return sc.forecast(problem, learning_rate=0.3, times=[1]).adversarial_risk
+        return ode_forecast(problem, learning_rate=0.3, times=[1]).adversarial_risk
 
     assert_allclose(risks(np.where(data.targets, "benign", "malignant")), risks(data.targets), rtol=1e-9)
 
@@ -69,7 +69,9 @@ def test_the_regression_fit_is_least_squares(fit_intercept):
 
 def test_the_fit_of_normal_rows_has_their_curves():
     problem = sc.Problem(sc.Samples(*regression(20_000, shift=0.1)), radius=0.1, fit_intercept=True)
-    on_rows, on_fit = (sc.forecast(one, learning_rate=0.3, times=[1, 5]) for one in (problem, sc.fit_gaussian(problem)))
+    on_rows, on_fit = (
+        ode_forecast(one, learning_rate=0.3, times=[1, 5]) for one in (problem, sc.fit_gaussian(problem))
+    )
     assert_allclose(on_fit.adversarial_risk, on_rows.adversarial_risk, rtol=0.02)
 
 
@@ -100,10 +102,10 @@ def test_heavy_rows_are_named():
     problem = sc.Problem(sc.Samples(table, targets), radius=0.1)
     for one in (problem, sc.fit_gaussian(problem)):
         with pytest.warns(sc.SaddlecastWarning, match=r"1 heavy row \(17\).*'income'"):
-            sc.forecast(one, learning_rate=0.3, times=2)
+            ode_forecast(one, learning_rate=0.3, times=2)
 
 
 def test_a_large_rate_is_doubted():
     data = breast_cancer()
     with pytest.warns(sc.SaddlecastWarning, match="rate is large"):
-        sc.forecast(sc.Problem(data, radius=0.3, loss="logistic"), learning_rate=3, times=30)
+        ode_forecast(sc.Problem(data, radius=0.3, loss="logistic"), learning_rate=3, times=30)

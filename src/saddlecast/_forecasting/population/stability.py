@@ -1,38 +1,30 @@
-"""`max_learning_rate`: the edge of stability."""
+"""The edge of stability of the ODE, and its stationary covariance."""
 
 import math
 
 import numpy as np
 
-from saddlecast._core.checks import Array, count
+from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
-from saddlecast._forecasting.problem.problem import Problem, check_problem, criterion_of
+from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run
-from saddlecast._forecasting.problem.support import require_plain, why_not_plain
 
 from . import Population, population_of
 from .drift import DriftDiffusion, State
 from .population import Model
 
 
-def max_learning_rate(problem: Problem, *, batch_size: int = 1) -> float:
-    """The constant rate above which the forecast diverges. It is infinite for a loss whose slope is bounded.
+def edge_of_ode(problem: Problem, batch_size: int) -> float:
+    """The constant rate above which the ODE diverges. It is infinite for a loss whose slope is bounded.
 
     Far from the optimum the mean no longer matters, and the covariance settles into one shape, which each unit of
-    rate multiplies by a fixed factor. For least squares without attack or ridge the answer is 2·batch_size/mean(λ).
-    Real SGD at a finite d, above all on heavy rows, diverges somewhat sooner.
-
-    Raises:
-        ValueError: If the loss grows faster than a square, so that stability depends on the start.
+    rate multiplies by a fixed factor.
     """
-    check_problem(problem)
-    require_plain("A largest stable rate", why_not_plain(problem), "Use sweep over rates.")
-    batch_size = count("batch_size", batch_size)
     if problem.loss._bounded_slope:
         return math.inf
     if problem.loss._of_residual:  # Far away, the targets do not matter either.
         problem = problem._with(_link=None)
-    model = next(population_of(problem).resolutions(levels=(20,)))[0].model(criterion_of(problem), batch_size)
+    model = next(population_of(problem).resolutions(levels=(20,)))[0].model(problem, batch_size)
     near = _growth(model, 1e24)
     far = near if problem.loss._of_residual else _growth(model, 1e28)
     if not far < 2 * near:
@@ -45,14 +37,18 @@ def max_learning_rate(problem: Problem, *, batch_size: int = 1) -> float:
 
 def slow_divergence(run: Run, risks: Array) -> tuple[Status, str] | None:
     """The verdict on a curve that is still finite at its end, but rising at a rate beyond the edge of stability."""
-    rate, falling = run.rates.constant, risks.size > 1 and risks[-1] <= risks.min()
+    rate = run.rates.constant
+    falling = risks.size > 1 and risks[-1] <= risks.min()
     if rate is None or not run.problem.loss._quadratic or falling or run.why_not_plain:
         return None
-    if criterion_of(run.problem).training_radius.constant is None:
+    if run.on_rows:  # There the edge takes long to find, and it is near 2·batch size/mean(λ).
+        moments = population_of(run.problem, eigenbasis=False).second_moments
+        if rate * (moments.sum() + run.problem.radius**2) < run.batch_size * run.problem.dimension:
+            return None
+    edge = edge_of_ode(run.problem, run.batch_size)
+    if rate <= edge:
         return None
-    if rate <= (edge := max_learning_rate(run.problem, batch_size=run.batch_size)):
-        return None
-    reason = f"the learning rate {rate:.4g} is above the largest stable one, {edge:.4g}"
+    reason = f"the learning rate {rate:.4g} is above the edge of stability, which is at most {edge:.4g}"
     return Status.DIVERGED, f"The risk grows without bound: {reason}."
 
 
@@ -68,8 +64,10 @@ def stationary_covariance(population: Population, terms: DriftDiffusion) -> Arra
 
 def _growth(model: Model, scale: float) -> float:
     """By power iteration, the factor by which a huge covariance and the one that balances its noise differ."""
-    population, growth = model.population, 0.0
-    zero, size = np.zeros(population.size), scale * (model.squared_target or 1.0)
+    population = model.population
+    growth = 0.0
+    zero = np.zeros(population.size)
+    size = scale * (model.squared_target or 1.0)
     covariance = population.as_covariance(np.abs(population.shares))
     covariance = covariance * size / (population.variances(covariance) @ population.second_moments)
     for _ in range(500):

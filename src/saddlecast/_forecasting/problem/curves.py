@@ -1,5 +1,6 @@
 """`Curves`: what `forecast` and `simulate` return."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -45,6 +46,7 @@ class Provenance:
     method: str  # As `forecast` and `simulate` name it.
     warnings: tuple[str, ...]
     seed: int | None = None
+    runs: int = 0  # Those that a forecast is the mean of.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -73,6 +75,8 @@ class Curves:
         intercept: Each run's last intercept, shape (runs,) or (runs, classes).
         statistics: The values of each `Statistic` that was asked for, by name.
         validation: The same curves on the held-out rows.
+        standard_error: Where a forecast is a mean of real runs, the standard errors of its curves, under the same
+            names. Otherwise None.
         measured_on: `"distribution"`, `"training rows"` or `"held-out rows"`.
         status: How the run ended. A simulation's is that of its worst run.
         message: The status in words.
@@ -96,6 +100,7 @@ class Curves:
     intercept: Array | None = None
     statistics: Mapping[str, np.ndarray] = field(default_factory=dict)
     validation: "Curves | None" = None
+    standard_error: "Curves | None" = None
     measured_on: str
     status: Status
     message: str
@@ -103,6 +108,11 @@ class Curves:
     _provenance: Provenance
     _find_distances: Callable[[], Array | None]
     _find_least: Callable[[], float | None]
+
+    @property
+    def method(self) -> str:
+        """What answered. For the default forecast it is `"ode"` or `"runs"`, and otherwise the method asked for."""
+        return self._provenance.method
 
     @property
     def success(self) -> bool:
@@ -156,7 +166,7 @@ class Curves:
         save_curves(self, folder)
 
     def __repr__(self) -> str:
-        kind = "forecast" if self.risk.ndim == 1 else plural(len(self.risk), "run")
+        kind = f"forecast by {self.method}" if self.risk.ndim == 1 else plural(len(self.risk), "run")
         first, last = np.atleast_2d(self.adversarial_risk).mean(axis=0)[[0, -1]]
         return (
             f"Curves({kind} to t={self.time[-1]:g}, adversarial risk {first:.4g} → {last:.4g} "
@@ -166,6 +176,18 @@ class Curves:
 
 def provenance_of(curves: Curves) -> Provenance:
     return curves._provenance
+
+
+def told(curves: Curves, provenance: Provenance) -> Curves:
+    """The same curves, and their held-out counterparts, with this account of how they were made."""
+    held_out = curves.validation and dataclasses.replace(curves.validation, _provenance=provenance)
+    return dataclasses.replace(curves, validation=held_out, _provenance=provenance)
+
+
+def warnings_of(curves: Curves) -> list[str]:
+    """All that a user must be told about these curves, a failure included."""
+    failure = [] if curves.success else [curves.message]
+    return [*curves._provenance.warnings, *failure]
 
 
 def columns_of(curves: Curves, quantities: Iterable[str]) -> dict[str, np.ndarray]:

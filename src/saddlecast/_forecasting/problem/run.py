@@ -7,18 +7,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from saddlecast import schedules
-from saddlecast._core.checks import Array, count, real
+from saddlecast._core.checks import Array, count, positive, real
 from saddlecast._solvers.sgd.rates import LearningRate, Rates, Rule, checked_rates, rates_by_step
 from saddlecast.optimizers import Optimizer
 
 from .data import Samples
-from .problem import Problem, check_problem, criterion_of
+from .problem import Problem, check_problem
 from .statistic import Statistic
 from .support import PLAIN_SGD, Method, choose_method, require_plain, why_not_plain
-from .times import Timing, steps_per_epoch
+from .times import Timing, steps_at, steps_per_epoch
 
 StorableRate = float | str | schedules.Schedule
 
+NEGLIGIBLE_RISK = 1e-12  # Of the risk at the start. An error is not measured against less than this.
 _FUNCTION = "a function of your own"
 
 
@@ -43,9 +44,11 @@ class Run:
     shuffle: bool = False
     statistics: Mapping[str, Statistic] = field(default_factory=dict)
     wording: Wording = field(default_factory=Wording)
-    # A simulation has no use for these two.
-    method: Method = Method.ODE
+    # A simulation has no use for the rest.
+    method: Method = Method.AUTO
     tolerance: float | None = None  # None leaves it to the method and the data.
+    seed: int = 0
+    time_limit: float | None = None
 
     @classmethod
     def checked(
@@ -58,8 +61,10 @@ class Run:
         batch_size: int = 1,
         shuffle: bool = False,
         statistics: Mapping[str, Statistic] | None = None,
-        method: str = "ode",
+        method: str = "auto",
         tolerance: float | None = None,
+        seed: int = 0,
+        time_limit: float | None = None,
     ) -> "Run":
         """Check the arguments of `forecast`, tabulate the learning rate, and choose the method."""
         check_problem(problem)
@@ -93,11 +98,33 @@ class Run:
             wording=Wording(_storable(given_rate), optimizer is not None, timing.unit),
             method=choose_method(method, problem, rates.rule, not_plain),
             tolerance=tolerance,
+            seed=count("seed", seed, low=0),
+            time_limit=None if time_limit is None else positive("time_limit", time_limit),
         )
+
+    @property
+    def steps(self) -> float:
+        """The steps up to the horizon, which at d = ∞ have no end."""
+        return float(steps_at(self.times[-1:], self.problem.dimension)[0]) if self.times[-1] else 0.0
+
+    @property
+    def first_time(self) -> float:
+        """The first time above zero, if there is one."""
+        return float(self.times[np.argmax(self.times > 0)])
+
+    @property
+    def peak_rate(self) -> float:
+        """About the largest γ. It is 0 under an idealised rule."""
+        return float(max(self.rates.at_times.max(), self.rates.table.coefficients[:, 0].max()))
 
     @property
     def why_not_plain(self) -> str | None:
         return why_not_plain(self.problem, self.optimizer, self.shuffle)
+
+    @property
+    def needs_ode(self) -> bool:
+        """Whether it asks for what the recursion lacks."""
+        return self.rates.rule != Rule.TABLE or bool(self.statistics)
 
     @property
     def on_rows(self) -> bool:
@@ -109,6 +136,11 @@ class Run:
         if self.shuffle and isinstance(self.problem.data, Samples):
             return int(steps_per_epoch(self.problem.data, self.batch_size, shuffle=True))
         return 0
+
+    def at(self, times: Array) -> "Run":
+        """The same training, measured at other times within the horizon."""
+        at_times = np.interp(times, self.times, self.rates.at_times)
+        return dataclasses.replace(self, times=times, rates=self.rates._replace(at_times=at_times))
 
     def without_functions(self) -> "Run":
         """The same training, without the statistics and the optimizer's `lr`, which might not pickle."""
@@ -145,10 +177,7 @@ def _check_rule(rule: Rule, problem: Problem) -> None:
             "'polyak-teacher' aims at the teacher, but hard labels and Samples have none. "
             "Use 'polyak', which aims at the optimum."
         )
-    radius = criterion_of(problem).training_radius.constant
-    if radius is None:
-        raise ValueError("An idealised rule needs a constant training_radius. Give a rate or a schedule, or use plan.")
-    if rule == Rule.LINE_SEARCH and radius > 0 and problem.clean_share < 1 and _starts_at_zero(problem):
+    if rule == Rule.LINE_SEARCH and problem.radius > 0 and _starts_at_zero(problem):
         raise ValueError(
             "'line-search' never leaves a zero start, where the attack makes the objective infinitely curved. "
             "Give the problem a start, such as saddlecast.spectra.random_vector(d), or use 'polyak'."

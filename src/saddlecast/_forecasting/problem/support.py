@@ -20,29 +20,37 @@ PLAIN_SGD = SGD()
 
 
 class Method(StrEnum):
-    """How a forecast is solved."""
+    """How a forecast is made."""
 
+    AUTO = "auto"  # The theory where it is trusted and cheaper, and otherwise the mean of real runs.
     ODE = "ode"
-    RECURSION = "recursion"  # What "ode" means outside the plain case. Users do not name it.
+    RECURSION = "recursion"  # What "ode" means on Gaussian data outside the plain case. Users do not name it.
     VOLTERRA = "volterra"
     RIDGE_TWIN = "ridge-twin"  # The ODE of plain SGD at the effective rate and ridge.
 
 
 def choose_method(asked: str, problem: Problem, rule: Rule, not_plain: str | None) -> Method:
     """The method that answers, or else a refusal. `not_plain` is what `why_not_plain` says of the run."""
-    method = Method(choice("method", asked, ("ode", "volterra", "ridge-twin")))
-    if method == Method.ODE:
-        return Method.RECURSION if not_plain else Method.ODE
-    require_plain(f"The method {asked!r}", not_plain, "Leave method out.")
+    method = Method(choice("method", asked, ("auto", "ode", "volterra", "ridge-twin")))
+    if method == Method.AUTO:
+        return method
+    if method == Method.ODE and not_plain and has_recursion(problem):
+        return Method.RECURSION
+    what = "The ODE on Samples" if method == Method.ODE else f"The method {asked!r}"
+    require_plain(what, not_plain, "Leave method out.")
     if method == Method.VOLTERRA:
         require_volterra_form(problem)
         if rule != Rule.TABLE:
             raise ValueError(
                 "The Volterra form needs a rate that is known in advance. Use method='ode' for an idealised one."
             )
-    else:
+    if method == Method.RIDGE_TWIN:
         require_ridge_twin(problem, rule)
     return method
+
+
+def has_recursion(problem: Problem) -> bool:
+    return not isinstance(problem.data, Samples)
 
 
 def why_not_plain(problem: Problem, optimizer: Optimizer = PLAIN_SGD, shuffle: bool = False) -> str | None:

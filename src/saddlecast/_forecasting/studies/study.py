@@ -170,7 +170,7 @@ def carry_out(study: Study) -> Findings:
     elif rate == "planned":
         rate = plan(problem, horizon=times[-1], optimizer=study.optimizer, batch_size=batch_size, shuffle=study.shuffle)
         with warnings.catch_warnings(action="ignore" if runs else None):  # The runs judge this rival, not its forecast.
-            best_constant = trial(study.in_own_units(planner.search(times[-1], constant=True)[0].rates[0]))
+            best_constant = trial(study.in_own_units(planner.search(times[-1], constant=True).schedule.rates[0]))
     fit = study.whole_fit and study.whole_fit.replace(radius=problem.radius, ridge=problem.ridge)
     unshuffled: dict[str, Any] = study.training(rate) | {"shuffle": False}
     return Findings(
@@ -180,7 +180,7 @@ def carry_out(study: Study) -> Findings:
         time_unit=_time_unit(study, batch_size),
         main=trial(rate),
         best_constant=best_constant,
-        whole_fit=forecast(fit, times=times, batch_size=batch_size, **unshuffled) if fit else None,
+        whole_fit=forecast(fit, times=times, method="ode", batch_size=batch_size, **unshuffled) if fit else None,
         optimum=optimum(problem) if minimizer(problem).status.success else None,
     )
 

@@ -8,15 +8,17 @@ import numpy as np
 
 from saddlecast._core.checks import Array, count, positive
 from saddlecast._core.outcome import Status, warn
-from saddlecast._forecasting.engine.trust import doubts_about_limit
+from saddlecast._forecasting.engine.trust.gaussian import sharp_step
+from saddlecast._forecasting.engine.trust.rows import overshoot_warning, weak_closure
 from saddlecast._forecasting.population import Population, mixture_of, population_of
 from saddlecast._forecasting.population.drift import State
-from saddlecast._forecasting.population.least_squares import final_regularisation
+from saddlecast._forecasting.population.least_squares import effective
 from saddlecast._forecasting.population.minimizer import minimizer
 from saddlecast._forecasting.population.newton import minimize_mean
 from saddlecast._forecasting.population.population import States
-from saddlecast._forecasting.population.stability import max_learning_rate, stationary_covariance
-from saddlecast._forecasting.problem.problem import Problem, check_problem, criterion_of
+from saddlecast._forecasting.population.rows.model import RowModel
+from saddlecast._forecasting.population.stability import edge_of_ode, stationary_covariance
+from saddlecast._forecasting.problem.problem import Problem, check_problem
 from saddlecast._forecasting.problem.support import is_least_squares, require_plain, why_not_plain
 from saddlecast._solvers.sgd.rates import constant_rate
 from saddlecast.schedules import PerStep
@@ -24,6 +26,7 @@ from saddlecast.schedules import PerStep
 from .least_squares.bounds import proved_unique
 from .least_squares.fixed_point import FixedPoint
 from .optima import WeightFigures, figures_at
+from .stable_rate import max_learning_rate
 
 _MOST_ROUNDS = 300
 Found = tuple[States | None, Status, str]
@@ -52,7 +55,7 @@ class Limit(WeightFigures):
 
 
 def limit(problem: Problem, *, learning_rate: float | PerStep, batch_size: int = 1) -> Limit:
-    """The limit of the forecast as t → ∞, at a constant learning rate.
+    """The limit of the ODE as t → ∞, at a constant learning rate.
 
     For least squares on one centred class it is the admissible root of one equation in q. For other problems it is the
     stationary point of the ODE that is nearest the optimum. If there is none, the status says so, and it warns.
@@ -73,17 +76,25 @@ def limit(problem: Problem, *, learning_rate: float | PerStep, batch_size: int =
         infinite = dict.fromkeys(("adversarial_risk", "risk", "objective", "squared_norm"), math.inf)
         blank = {"weights": None, "intercept": math.nan, "accuracy": None, "robust_accuracy": None}
         return Limit(**infinite, **blank, status=status, message=message)  # type: ignore[arg-type]
-    for reason in doubts_about_limit(problem, batch_size, rate, state):
-        warn(reason)
+    if warning := overshoot_warning(problem, batch_size, rate) or _large_steps(problem, batch_size, rate, state):
+        warn(warning)
     figures: dict[str, Any] = figures_at(problem, population_of(problem), state)
     if closed_form:
-        q, factor, ridge = map(float, final_regularisation(problem).effective(figures["risk"], figures["squared_norm"]))
+        q, factor, ridge = map(float, effective(problem, figures["risk"], figures["squared_norm"]))
         figures |= {"norm_ratio": q, "effective_ridge": ridge, "effective_learning_rate": rate * factor}
         figures["noise_gain"] = float(
             FixedPoint.at_rate(problem, rate / batch_size).terms(q if 0 < q < math.inf else 1.0).risk_gain
         )
         figures["proved_unique"] = proved_unique(problem, rate / batch_size)
     return Limit(**figures, status=status, message=message)
+
+
+def _large_steps(problem: Problem, batch_size: int, rate: float, state: States) -> str | None:
+    population = population_of(problem)
+    model = population.model(problem, batch_size, None, population.default_tolerance)
+    if isinstance(model, RowModel):
+        return weak_closure(model, problem, state, np.array([rate]))[1]
+    return sharp_step(problem, rate * model.measure(state)["sharpness"][0] / problem.dimension)
 
 
 def _least_squares(problem: Problem, rate: float, batch_size: int) -> Found:
@@ -102,10 +113,10 @@ def _too_fast(problem: Problem, rate: float, batch_size: int) -> str:
 
 def _stationary(problem: Problem, rate: float, batch_size: int) -> Found:
     """By turns, minimise over the mean, and balance the covariance against the noise there."""
-    if problem.loss._quadratic and rate >= max_learning_rate(problem, batch_size=batch_size):
+    if problem.loss._quadratic and rate >= edge_of_ode(problem, batch_size):
         return None, Status.DIVERGED, _too_fast(problem, rate, batch_size)
     best, population = minimizer(problem), population_of(problem)
-    model, mean = population.model(criterion_of(problem), batch_size), best.vector
+    model, mean = population.model(problem, batch_size), best.vector
     weights = population.as_covariance(population.second_moments)
     covariance = population.as_covariance(0.01 * model.typical_variances)
     first_size, earlier = weights @ covariance, None
@@ -143,7 +154,7 @@ def _extrapolated(population: Population, covariance: Array, change: Array, rati
 
 def _with_unmoved_part(problem: Problem, population: Population, mean: Array) -> Array:
     """With no attack and no ridge, the start stays as it is in the directions that no sample has."""
-    if final_regularisation(problem).radius or problem.ridge:
+    if problem.radius or problem.ridge:
         return mean
     variances = population.weights @ population.spectra
     flat, found = variances <= 1e-24 * variances.max(), mean.copy()

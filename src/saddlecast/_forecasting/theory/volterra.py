@@ -14,7 +14,7 @@ from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.times import Timing
 from saddlecast._solvers.sgd.rates import LearningRate
 
-from .forecasting import finish, solution_of, warn_of
+from .solving import curves_of, solution_of, with_warnings_given
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -70,10 +70,12 @@ def volterra(problem: Problem, *, learning_rate: LearningRate, times: ArrayLike,
 
     The arguments are those of `forecast`, whose `method="volterra"` gives the solution alone.
     """
-    run = Run.checked(problem, Timing(times=times), learning_rate=learning_rate, batch_size=batch_size)
-    solution = solution_of(run, "volterra", None)
+    run = Run.checked(
+        problem, Timing(times=times), learning_rate=learning_rate, batch_size=batch_size, method="volterra"
+    )
+    solution = solution_of(run)
     terms = {name: solution.measured[key] for name, key in _MEASURED_AS.items()}
-    return Volterra(curves=warn_of(*finish(run, solution, "volterra")), _run=run, **terms)
+    return Volterra(curves=with_warnings_given(curves_of(run, solution)), _run=run, **terms)
 
 
 _MEASURED_AS = {

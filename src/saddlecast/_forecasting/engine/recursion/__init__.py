@@ -1,4 +1,6 @@
-"""Forecasts for any optimizer, attack and sampling, by a recursion for the moments of each weight, step by step.
+"""Forecasts on Gaussian data for any optimizer and attack, by a recursion for each weight's moments, step by step.
+
+A step costs the same at any batch size, which is where this beats real runs. On real rows it does not.
 
 Each weight and its momentum buffer are taken to be jointly normal, and independent of the others. The gradient is
 linearised about the mean, with the curvature H and the sampling variance Q:

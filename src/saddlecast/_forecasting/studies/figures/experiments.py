@@ -52,7 +52,7 @@ def _two_classes(d: int) -> Problem:
 
 def _line(problem: Problem, setting: str, colour: str, kind: str = "forecast", **run: Any) -> Line:
     """One run if `kind` names SGD, and otherwise the forecast."""
-    curves = simulate(problem, seed=0, **run) if "SGD" in kind else forecast(problem, **run)
+    curves = simulate(problem, seed=0, **run) if "SGD" in kind else forecast(problem, **{"method": "ode"} | run)
     return Line(setting, kind, colour, run["times"], curves.adversarial_risk.ravel())
 
 
@@ -125,7 +125,7 @@ def norm_ratio() -> list[Panel]:
     panels, times = [Panel(title, "q = ‖X‖ / √(2R)") for title in grids], _times(1e4)
     for panel, grid in zip(panels, grids.values(), strict=True):
         for (setting, (problem, rate)), colour in zip(grid.items(), COLOURS, strict=False):
-            path = forecast(problem, learning_rate=rate, times=times).norm_ratio
+            path = forecast(problem, learning_rate=rate, times=times, method="ode").norm_ratio
             end = limit(problem, learning_rate=rate)
             panel.lines.append(Line(setting, "forecast", colour, times, np.asarray(path)))
             panel.lines.append(Line(setting, "fixed point", colour, times, np.full(times.size, end.norm_ratio)))

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,17 +12,17 @@ from scipy.optimize import minimize
 from saddlecast._core.checks import Array, count, positive
 from saddlecast._core.outcome import ComputationError, warn
 from saddlecast._core.progress import progress_bar
-from saddlecast._forecasting.engine.trust import heavy_row_rate
+from saddlecast._forecasting.engine.trust.rows import heavy_row_rate
 from saddlecast._forecasting.population import population_of
-from saddlecast._forecasting.population.stability import max_learning_rate
 from saddlecast._forecasting.problem.data import Samples
-from saddlecast._forecasting.problem.problem import Problem, check_problem, origin_of
-from saddlecast._forecasting.problem.run import Run, check_training
+from saddlecast._forecasting.problem.problem import Problem, check_problem
+from saddlecast._forecasting.problem.run import check_training
 from saddlecast._forecasting.problem.support import PLAIN_SGD, is_least_squares, why_not_plain
 from saddlecast._forecasting.problem.targets import numeric_targets
-from saddlecast._forecasting.problem.times import Timing
-from saddlecast._forecasting.theory.forecasting import quiet_forecast
+from saddlecast._forecasting.problem.times import Timing, only_one_of
+from saddlecast._forecasting.theory.gaussian_fit import as_trained
 from saddlecast._forecasting.theory.optima import optimum
+from saddlecast._forecasting.theory.stable_rate import max_learning_rate
 from saddlecast.optimizers import Optimizer
 from saddlecast.schedules import PerStep, Piecewise
 
@@ -33,6 +32,9 @@ _MOST_WORK = 2e7  # A search stops after this many steps times coordinates, whic
 _LONGEST_RUN = 5e7  # Tuned, in samples times coordinates: about 30 ms. Past this, forecasts are the cheaper,
 _MOST_EPOCHS = 200  # unless a run still makes fewer passes over the rows than a forecast does.
 _SLOW_FORECAST = 400  # Tuned, in solver steps on rows. About 100 is usual.
+_PROBE_STEPS = 300
+_PROBE_RUNS = 3
+_LAST_STAGE = 5
 _NO_SCHEDULE = "Every schedule diverged. Check the loss, and that the radius is not far larger than the features."
 _HELD_BACK = "The plan is held under the rates at which a forecast is trusted. A larger one may end lower: simulate it."
 _UNFINISHED = "Runs and forecasts are both slow at this horizon, so the plan is only the best linear decay."
@@ -53,8 +55,8 @@ def plan(
     """The learning-rate schedule that minimises the objective at the horizon, on `validation` if there is one.
 
     Real runs choose the scale, p and q of γ(t) ∝ (1 − t/T)ᵖ/(t + T/50)^q. For plain ℓ2 SGD on Gaussian data, forecasts
-    choose the rates at 16 knots instead, and real runs take over if a limit of trust binds. Where runs would be too
-    long, the plan keeps within those limits, and warns if that holds it back. The same call gives the same plan.
+    choose the rates at 16 knots instead, and real runs take over if the ODE is doubted. Where runs would be too
+    long, the plan keeps to modest rates, and warns if that holds it back. The same call gives the same plan.
 
     Args:
         problem: What to train.
@@ -73,23 +75,29 @@ def plan(
     """
     check_problem(problem)
     units = {"horizon": horizon, "steps": steps, "epochs": epochs}
-    given = {name: value for name, value in units.items() if value is not None}
-    if len(given) != 1:
-        raise TypeError(f"Give exactly one of horizon, steps and epochs, not {' and '.join(given) or 'none'}.")
-    positive(*given.popitem())
+    unit = only_one_of(**units)
+    positive(unit, units[unit])
     batch_size = count("batch_size", batch_size)
+    problem = as_trained(problem)
     check_training(problem, batch_size, optimizer, shuffle)
-    horizon = float(
-        Timing(times=horizon, steps=steps, epochs=epochs).in_times(problem, batch_size, shuffle=shuffle)[-1]
-    )
+    timing = Timing(times=horizon, steps=steps, epochs=epochs)
+    horizon = float(timing.in_times(problem, batch_size, shuffle=shuffle)[-1])
     with progress_bar(None, "plan", unit="trial", show=progress) as bar:
-        schedule, _, caveat = Planner(problem, batch_size, bar.update, optimizer, shuffle).search(horizon)
-    if caveat:
-        warn(caveat)
+        found = Planner(problem, batch_size, bar.update, optimizer, shuffle).search(horizon)
+    if found.caveat:
+        warn(found.caveat)
+    schedule = found.schedule
     if optimizer is None:
         return schedule
     d = problem.dimension
     return PerStep(Piecewise(times=[t * d for t in schedule.times], rates=[rate / d for rate in schedule.rates]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    schedule: Piecewise
+    adversarial_risk: float  # At the horizon, as the search found it.
+    caveat: str
 
 
 class Planner:
@@ -103,9 +111,12 @@ class Planner:
         optimizer: Optimizer | None = None,
         shuffle: bool = False,
     ) -> None:
-        self._problem, self._batch_size, self._report = problem, batch_size, report
+        self._problem = problem
+        self._batch_size = batch_size
+        self._report = report
         self._rows = len(problem.data) if isinstance(problem.data, Samples) else 0
-        self._optimizer, self._shuffle = optimizer or PLAIN_SGD, shuffle
+        self._optimizer = optimizer or PLAIN_SGD
+        self._shuffle = shuffle
         self._plain = not why_not_plain(problem, self._optimizer, shuffle)  # Only then do forecasts judge.
         self._population = population = population_of(problem, eigenbasis=self._plain and not self._rows)
         moments = (population.shares * population.second_moments)[: population.columns]
@@ -118,49 +129,66 @@ class Planner:
         self._patience = 3e5  # Tuned: the solver steps that may go to failed forecasts before any has succeeded.
         self._floor = optimum(problem).objective if self._plain and is_least_squares(problem) else 0.0
 
-    def search(
-        self, horizon: float, *, constant: bool = False, trusted: bool = False
-    ) -> tuple[Piecewise, Outcome, str]:
-        """The best schedule or constant rate, its outcome, and any caveat. `trusted` ends on a trusted forecast."""
-        few = constant or (self._plain and not self._rows and self._forecasts[0].costly)
-        knots, runs, caveat = _knots(horizon, self._batch_size, 4 if few else 12), self._runs_per_trial(horizon), ""
-        if self._rows or not self._plain:
+    def search(self, horizon: float, *, constant: bool = False) -> Plan:
+        """The best schedule, or the best constant rate."""
+        by_ode = self._plain and not self._rows
+        few = constant or (by_ode and self._forecasts[0].costly)
+        knots = _knots(horizon, self._batch_size, 4 if few else 12)
+        runs = self._runs_per_trial(horizon)
+        caveat = ""
+        if by_ode:
+            best = self._gaussian_search(knots, constant)
+        else:
             rates = self._first_guess(knots, np.ones(knots.size) if constant else 1 - knots / horizon)
             best = self._line_search(self._trials(min(runs, 1), stage=0), knots, rates, 3.0)
-            caveat = _UNFINISHED if best.steps > _SLOW_FORECAST else ""
-            best = best if caveat else self._coordinate_descent(knots, best.rates, runs)
-            best = self._trusted(self._forecasts[0], knots, best.rates) if trusted else best
-        else:
-            best = self._gaussian_search(knots, constant)
+            if best.steps > _SLOW_FORECAST:
+                caveat = _UNFINISHED
+            else:
+                best = self._coordinate_descent(knots, best.rates, runs)
         if best.objective == math.inf:
             raise ComputationError(_NO_SCHEDULE)
-        if self._held_back(knots, best):
-            free = runs and not trusted and origin_of(self._problem) is None  # A Gaussian fit draws no heavy rows.
-            best, caveat = (self._coordinate_descent(knots, best.rates, runs), "") if free else (best, _HELD_BACK)
-        return Piecewise(times=knots.tolist(), rates=best.rates.tolist()), best, caveat
+        held_back = self._held_back(knots, best)
+        if by_ode and runs and (held_back or not self._forecasts[-1].is_trusted(knots, best.rates)):
+            best = self._checked_by_runs(knots, best, runs)
+        elif held_back:
+            caveat = _HELD_BACK
+        schedule = Piecewise(times=knots.tolist(), rates=best.rates.tolist())
+        return Plan(schedule, best.adversarial_risk, caveat)
 
     def safe_rate(self, horizon: float) -> float:
-        """A round constant rate, well short of divergence and of every reason for doubt."""
+        """A round constant rate, well short of divergence."""
         if not self._plain:
-            return self._undoubted_rate(horizon)
+            return self._steady_rate(horizon)
         knots = _knots(horizon, self._batch_size, 4)
-        edge = max_learning_rate(self._problem, batch_size=self._batch_size)
+        edge = max_learning_rate(self._problem, batch_size=self._batch_size, method="ode")
         rates = np.full(knots.size, min(0.5 * self._natural_rate, 0.25 * edge))
-        found, heavy = self._trusted(self._forecasts[0], knots, rates), heavy_row_rate(self._problem, self._batch_size)
+        found = self._trusted(self._forecasts[0], knots, rates)
+        heavy = heavy_row_rate(self._problem, self._batch_size)
         return float(f"{min(found.rates[0], 0.7 * found.caps.min(), 0.5 * heavy):.2g}")
 
-    def _undoubted_rate(self, horizon: float) -> float:
-        """The first of ever smaller rates, round in PyTorch's units, whose forecast has no warning early on."""
-        problem, d, batch_size = self._problem, self._problem.dimension, self._batch_size
-        settings: dict[str, Any] = {"timing": Timing(times=[min(horizon, 300 / d)]), "shuffle": self._shuffle}
-        for rate in 0.5 * self._natural_rate / d / 2.0 ** np.arange(12):
-            optimizer = dataclasses.replace(self._optimizer, lr=(lr := float(f"{rate:.1g}")))
-            curves, doubts = quiet_forecast(
-                Run.checked(problem, batch_size=batch_size, optimizer=optimizer, **settings)
-            )
-            if curves.success and not doubts:
+    def _steady_rate(self, horizon: float) -> float:
+        """The first of ever smaller rates, round in PyTorch's units, at which a short run does as well as at half."""
+        dimension = self._problem.dimension
+        knots = np.array([0.0, min(horizon, _PROBE_STEPS / dimension)])
+        trials = self._trials(_PROBE_RUNS, stage=0)
+        rate = 0.5 * self._natural_rate
+        if self._optimizer._rotation_equivariant:
+            heavy = heavy_row_rate(self._problem, self._batch_size) * (1 - self._optimizer._rule().beta)
+            rate = min(rate, 0.5 * heavy)
+        objective = trials(knots, np.full(2, rate)).objective
+        for _ in range(40):
+            at_half = trials(knots, np.full(2, rate / 2)).objective
+            if objective <= at_half + 0.01 * abs(at_half) < math.inf:
                 break
-        return lr * d
+            rate /= 2
+            objective = at_half
+        return float(f"{rate / dimension:.1g}") * dimension
+
+    def _checked_by_runs(self, knots: Array, first: Outcome, runs: int) -> Outcome:
+        """Real runs reshape the ODE's plan. Fresh ones then choose between the two, since that search is noisy."""
+        reshaped = self._coordinate_descent(knots, first.rates, runs)
+        judge = self._trials(2 * runs, stage=_LAST_STAGE)
+        return min(judge(knots, first.rates), judge(knots, reshaped.rates), key=_objective)
 
     @cached_property
     def _forecasts(self) -> list[Forecasts]:
@@ -191,7 +219,8 @@ class Planner:
 
     def _gaussian_search(self, knots: Array, constant: bool) -> Outcome:
         """The best of three shapes, refined knot by knot. After a surrogate, the problem itself corrects the scale."""
-        fading, (cheap, *exact) = 1.02 - knots / knots[-1], self._forecasts
+        fading = 1.02 - knots / knots[-1]
+        cheap, *exact = self._forecasts
         shapes = [np.ones(knots.size), fading, np.sqrt(fading) / (1 + knots * self._batch_size / 4)]
         starts = (self._first_guess(knots, shape) for shape in shapes[: 1 if constant else None])
         best = min((self._line_search(cheap, knots, rates, 2.0) for rates in starts), key=_objective)
@@ -239,17 +268,20 @@ class Planner:
                 tried[power] = self._trusted(trials, knots, moved)
             return tried[power].objective
 
-        at, way = 0, -1 if value(-1) < value(0) or value(0) == math.inf else 1
+        at = 0
+        way = -1 if value(-1) < value(0) or value(0) == math.inf else 1
         while abs(at) < 40 and (value(at) == math.inf or value(at + way) < value(at) - 1e-9 * abs(value(at))):
             at += way
-        below, here, above = value(at - 1), value(at), value(at + 1)
+        below, here, above = map(value, (at - 1, at, at + 1))
         if max(below, above) < math.inf and here < min(below, above):
             value(at + 0.5 * (below - above) / (below - 2 * here + above))
         return min(tried.values(), key=_objective)
 
     def _refine(self, knots: Array, first: Outcome) -> Outcome:
         """L-BFGS on the logarithms of the rates and of the excess objective, with forward differences."""
-        excess, best, cheap = first.objective - self._floor, first, self._forecasts[0]
+        excess = first.objective - self._floor
+        best = first
+        cheap = self._forecasts[0]
         if not 1e-11 * abs(self._floor) < abs(excess) < math.inf:
             return first
         resolution = 1e-10 * abs(self._floor) + 1e-100 * abs(excess)  # Differences under this are rounding error.
@@ -261,7 +293,8 @@ class Planner:
 
         # The caps depend on the run, so a plan that meets them is searched again under its own.
         for _ in range(3):
-            lowest, caps = math.log(1e-9 * best.rates.min()), np.log(best.caps)
+            lowest = math.log(1e-9 * best.rates.min())
+            caps = np.log(best.caps)
             solves = min(60 if cheap.costly else 500, _MOST_WORK / (best.steps * cheap.step_work))
             options = {"eps": 1e-3, "maxfun": solves, "maxls": 6, "gtol": 1e-6, "ftol": 1e-8}
             bounds = [(min(lowest, cap - 1), cap) for cap in caps]

@@ -7,19 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from saddlecast._core.checks import Array
-from saddlecast._core.outcome import Status
 from saddlecast._forecasting.engine.solver import solve
-from saddlecast._forecasting.engine.trust import heavy_row_rate, sharpest_trusted
+from saddlecast._forecasting.engine.trust.gaussian import sharpest_trusted
+from saddlecast._forecasting.engine.trust.rows import heavy_row_rate
 from saddlecast._forecasting.population import GaussianPopulation, Population, population_of
 from saddlecast._forecasting.population.observables import Observables
 from saddlecast._forecasting.population.population import Measurements
-from saddlecast._forecasting.problem.problem import Problem, cached, criterion_of
+from saddlecast._forecasting.problem.problem import Problem, cached
 from saddlecast._forecasting.problem.run import Run
+from saddlecast._forecasting.problem.support import Method
 from saddlecast._forecasting.simulation.runs import Simulation
 from saddlecast._solvers.sgd.rates import Rates, Rule, line_table
 from saddlecast.optimizers import Optimizer
 
 _MARGIN = 0.8  # The share of a trusted rate that a plan may use.
+_TOLERABLE_ERROR = 0.15
 _NODES = 10
 _LOOKS_PER_PIECE = 3
 
@@ -36,26 +38,31 @@ class Forecasts:
     """Forecasts of one problem on one population, under rates that run in straight lines between knots."""
 
     def __init__(self, problem: Problem, population: Population, batch_size: int) -> None:
-        self.problem, self.batch_size = problem, batch_size
-        self.costly = population.model(criterion_of(problem)).costly
+        self.problem = problem
+        self.batch_size = batch_size
+        self.costly = population.model(problem).costly
         self.step_work = population.size + 30  # In coordinates, with a step's fixed cost.
         tolerance = max(population.default_tolerance, 1e-5 if self.costly else 1e-8)
-        self._model = population.model(criterion_of(problem), batch_size, tolerance=tolerance)
+        self._model = population.model(problem, batch_size, tolerance=tolerance)
 
     def __call__(self, knots: Array, rates: Array, *, watch: bool = True) -> Outcome:
         """Without `watch`, only the end is measured, and there are no caps."""
         places = np.arange(1, (knots.size - 1) * _LOOKS_PER_PIECE + 1) / _LOOKS_PER_PIECE
         times = np.interp(places, np.arange(knots.size), knots) if watch else knots[-1:]
-        run = Run(
-            problem=self.problem,
-            times=times,
-            rates=Rates(Rule.TABLE, line_table(knots, rates), times),
-            batch_size=self.batch_size,
-        )
-        measured, status, _, steps, _ = solve(self._model, run.rates, times, Observables(run, self._model))
-        caps = self._caps(measured["sharpness"]) if watch else knots[:0]
-        ends = (math.inf, math.inf) if status in (Status.DIVERGED, Status.STALLED) else _final(self.problem, measured)
-        return Outcome(rates, *ends, caps, steps)
+        run = self._run(knots, rates, times)
+        solution = solve(self._model, run, Observables(run, self._model), doubting=False)
+        caps = self._caps(solution.measured["sharpness"]) if watch else knots[:0]
+        objective, risk = _final(self.problem, solution.measured) if solution.status.success else (math.inf, math.inf)
+        return Outcome(rates, objective, risk, caps, solution.steps)
+
+    def is_trusted(self, knots: Array, rates: Array) -> bool:
+        """Whether real training ends near enough to this forecast that it has much the same best schedule."""
+        run = self._run(knots, rates, knots[-1:])
+        return all(doubt.size <= _TOLERABLE_ERROR for doubt in solve(self._model, run, self._model.measure).doubts)
+
+    def _run(self, knots: Array, rates: Array, times: Array) -> Run:
+        table = Rates(Rule.TABLE, line_table(knots, rates), np.interp(times, knots, rates))
+        return Run(problem=self.problem, times=times, rates=table, batch_size=self.batch_size, method=Method.ODE)
 
     def _caps(self, sharpness: Array) -> Array:
         """A knot's rate acts on the pieces to both sides. Past curvature counts in part, as noise can revisit it."""
@@ -87,8 +94,7 @@ class Runs:
             shuffle=self.shuffle,
         )
         simulation = Simulation(run, "sgd", 1, distances=False)
-        measured = simulation.many(self.seeds).measured
-        objective, risk = _final(self.problem, {name: values.mean(axis=0) for name, values in measured.items()})
+        objective, risk = np.mean([_final(self.problem, simulation(seed).measured) for seed in self.seeds], axis=0)
         return Outcome(rates, objective if np.isfinite(objective) else math.inf, risk, np.full(knots.size, math.inf))
 
 

@@ -11,9 +11,9 @@ from matplotlib.ticker import LogLocator
 
 from saddlecast._core.checks import Array, choice
 from saddlecast._forecasting.population.least_squares import LeastSquares
-from saddlecast._forecasting.population.stability import max_learning_rate
 from saddlecast._forecasting.problem.problem import Problem, check_problem
 from saddlecast._forecasting.problem.support import is_least_squares, why_not_plain
+from saddlecast._forecasting.theory.stable_rate import max_learning_rate
 from saddlecast._io.style import ORANGE, axes_or_new, literal
 
 from .grid import SETTINGS, settings_of

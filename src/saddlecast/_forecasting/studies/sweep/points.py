@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from saddlecast._core.checks import Array
-from saddlecast._forecasting.problem.curves import QUANTITIES, Curves, columns_of
+from saddlecast._forecasting.problem.curves import QUANTITIES, Curves, columns_of, warnings_of
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run
-from saddlecast._forecasting.simulation.runs import Simulation, Trajectories
+from saddlecast._forecasting.problem.support import Method
+from saddlecast._forecasting.simulation.runs import Simulation
 from saddlecast._forecasting.simulation.shared_draws import run_together, sharing
 from saddlecast._forecasting.simulation.simulating import curves_of_runs
-from saddlecast._forecasting.theory.forecasting import quiet_forecast
+from saddlecast._forecasting.theory.answer import answer
 from saddlecast._solvers.sgd.rates import Rates
 from saddlecast.optimizers import Optimizer
 
@@ -46,7 +47,7 @@ class GridPoint:
 
     def run_on(self, problem: Problem) -> Run:
         changed = problem.replace(radius=self.radius, ridge=self.ridge, noise_std=self.noise_std)
-        return Run(
+        run = Run(
             problem=changed,
             times=self.times,
             rates=self.rates,
@@ -54,6 +55,9 @@ class GridPoint:
             optimizer=self.optimizer,
             shuffle=self.shuffle,
         )
+        if run.why_not_plain:
+            return run if run.on_rows else dataclasses.replace(run, method=Method.RECURSION)
+        return dataclasses.replace(run, method=Method.ODE)
 
     @property
     def key(self) -> str:
@@ -81,16 +85,14 @@ def rows_of(
 ) -> pd.DataFrame:
     """The points' rows, each marked with its point's key. `report` is called often, and may raise to stop the work."""
     runs = [point.run_on(shared.problem) for point in points]
-    parts = [_columns(point, *quiet_forecast(run, report=report)) for point, run in zip(points, runs, strict=True)]
+    parts = [_columns(point, answer(run, report=report)) for point, run in zip(points, runs, strict=True)]
     if shared.runs:
         seeds = np.random.SeedSequence(shared.seed).spawn(shared.runs)
         simulations = [Simulation(run, "sgd", shared.runs, distances=False) for run in runs]
         for group in sharing(simulations):
             by_seed = map_seeds(functools.partial(run_together, group, report=report), seeds)
             for one, trajectories in zip(group, zip(*by_seed, strict=True), strict=True):
-                parts.append(
-                    _columns(points[simulations.index(one)], curves_of_runs(one, Trajectories.joined(trajectories)), [])
-                )
+                parts.append(_columns(points[simulations.index(one)], curves_of_runs(one, trajectories)))
     names = dict.fromkeys(name for part in parts for name in part)
     blanks = [np.full(len(part["time"]), np.nan) for part in parts]
     return pd.DataFrame(
@@ -98,7 +100,7 @@ def rows_of(
     )
 
 
-def _columns(point: GridPoint, curves: Curves, doubts: list[str]) -> dict[str, Any]:
+def _columns(point: GridPoint, curves: Curves) -> dict[str, Any]:
     columns = columns_of(curves, _QUANTITIES)
     columns["current_learning_rate"] = columns.pop("learning_rate")
     size, simulated = len(columns["time"]), "run" in columns
@@ -106,7 +108,7 @@ def _columns(point: GridPoint, curves: Curves, doubts: list[str]) -> dict[str, A
         "point": point.key,
         "source": "simulation" if simulated else "forecast",
         "status": curves.status.value,
-        "warning": " ".join(doubts + [curves.message] * (not curves.success)),
+        "warning": " ".join(warnings_of(curves)),
     }
     filled = {name: np.full(size, text, dtype=object) for name, text in texts.items()}
     if simulated and curves.diverged.any():

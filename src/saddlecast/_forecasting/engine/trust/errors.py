@@ -1,0 +1,60 @@
+"""What the estimates share: how much each curve depends on the weights' scatter, and when an error is a doubt."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from saddlecast._core.checks import Array
+from saddlecast._forecasting.engine.path import Path
+from saddlecast._forecasting.engine.solution import Doubt, Neglected
+from saddlecast._forecasting.population.population import Model, States
+from saddlecast._forecasting.problem.problem import criterion_of
+from saddlecast._forecasting.problem.run import NEGLIGIBLE_RISK, Run
+
+LIMIT = 0.015  # Of each estimate. Two can add up.
+WAY_OUT = "The default forecast gives the curves of real training."
+
+
+@dataclass(frozen=True)
+class Response:
+    """Along a path, the largest over the risks, or over the accuracies, of how they move and respond."""
+
+    folds: Array  # |log(risk/its first value)|
+    of_risk: Array  # The change in a log risk, when the weights' covariance is scaled by the given factor.
+    of_accuracy: Array  # The change in an accuracy. Zero for regression.
+    sharpness: Array
+
+    @classmethod
+    def of(cls, model: Model, run: Run, path: Path, factor: float) -> "Response":
+        population, states, size = model.population, path.states, path.times.size
+        together = States(
+            np.concatenate([states.offsets, states.offsets, population.offset[None]]),
+            np.concatenate([states.anchors, states.anchors, [population.anchor]]),
+            np.concatenate([states.covariances, factor * states.covariances, 0 * states.covariances[:1]]),
+        )
+        with np.errstate(all="ignore"):  # A forecast that diverges can overflow here.
+            measured = model.measure(together)
+            risks = np.abs([values for name, values in measured.items() if name.endswith("risk")])
+            logs = np.log(risks + (NEGLIGIBLE_RISK * risks[:, -1].max() + 1e-300))
+            accuracies = np.array([values for name, values in measured.items() if name.endswith("accuracy")])
+            if not criterion_of(run.problem).classifies:
+                accuracies = np.zeros_like(accuracies)
+            return cls(
+                folds=np.abs(logs[:, :size] - logs[:, -1:]).max(axis=0),
+                of_risk=np.abs(logs[:, size:-1] - logs[:, :size]).max(axis=0),
+                of_accuracy=np.abs(accuracies[:, size:-1] - accuracies[:, :size]).max(axis=0),
+                sharpness=measured["sharpness"][:size],
+            )
+
+
+def doubt(
+    run: Run, path: Path, kind: Neglected, errors: Array, cause: str, warning: str | None = None, limit: float = LIMIT
+) -> list[Doubt]:
+    """A doubt, if there is a warning, or if the errors pass the limit at or after the first time asked for."""
+    errors = np.where(path.times >= run.first_time, errors, 0.0)
+    (over,) = np.nonzero(errors > limit)
+    if not over.size and warning is None:
+        return []
+    until = float(np.append(path.times, math.inf)[over[-1] + 1]) if over.size else 0.0
+    return [Doubt(kind=kind, size=float(errors.max()), limit=limit, until=until, cause=cause, warning=warning)]

@@ -1,0 +1,147 @@
+"""`answer`: the mean curves of real training, by the cheapest route that can be trusted to give them."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from saddlecast._forecasting.engine.solution import Solution
+from saddlecast._forecasting.population import population_of
+from saddlecast._forecasting.problem.curves import Curves
+from saddlecast._forecasting.problem.data import Samples, gaussians_in
+from saddlecast._forecasting.problem.run import Run
+from saddlecast._forecasting.problem.support import Method, has_recursion
+from saddlecast._forecasting.simulation.cost import (
+    NANOSECOND,
+    duration,
+    seconds_of_measuring,
+    seconds_of_run,
+    seconds_of_step,
+)
+from saddlecast._forecasting.simulation.mean_of_runs import FEWEST_RUNS, MeanOfRuns
+
+from .averaging import curves_of_mean, curves_of_parts
+from .gaussian_fit import on_real_rows, with_fit_checked
+from .solving import curves_of, solution_of
+
+# Without a time limit, in estimated seconds of one core: the most to spend on the standard error, and on any answer.
+PATIENCE = 10.0
+LONGEST_WAIT = 600.0
+# The theory may turn out to be doubted, so it is tried only if it costs under this share of the runs that are left.
+_WORTH_A_TRY = 0.6
+
+
+def _ignore(share: float) -> None:
+    pass
+
+
+def answer(run: Run, *, workers: int = 1, report: Callable[[float], object] | None = None) -> Curves:
+    """The forecast of a run, by its method. It gives no warning itself: see `warnings_of`.
+
+    `report` is called often with the share of a stage that has just been done, and may raise to stop the work.
+    """
+    report = report or _ignore
+    if run.method != Method.AUTO:
+        return with_fit_checked(run, curves_of(run, solution_of(run, report)))
+    run = on_real_rows(run)
+    if run.problem.dimension == math.inf:  # Here the theory is training itself.
+        run = dataclasses.replace(run, method=Method.RECURSION if run.why_not_plain else Method.ODE)
+        return curves_of(run, solution_of(run, report))
+
+    patience = run.time_limit or PATIENCE
+    longest_wait = run.time_limit or LONGEST_WAIT
+    runs = MeanOfRuns(run, patience, workers, report)
+    can_run = FEWEST_RUNS * runs.seconds_each <= longest_wait
+    doubted: list[Solution] = []
+    for method, seconds in _theories(run).items():
+        if seconds > longest_wait and method == Method.RECURSION:
+            continue
+        if can_run and not _worth_a_try(seconds, runs):
+            continue
+        in_theory = dataclasses.replace(run, method=method)
+        solution = solution_of(in_theory, report)
+        if solution.trusted_from <= run.first_time:
+            return curves_of(in_theory, dataclasses.replace(solution, doubts=()))
+        doubted.append(solution)
+
+    best = min(doubted, key=lambda solution: solution.trusted_from, default=None)
+    if best is None and not can_run:
+        raise ValueError(
+            f"Only real runs can forecast this, and the {FEWEST_RUNS} that it takes would need about "
+            f"{duration(FEWEST_RUNS * runs.seconds_each)}. Use a shorter horizon, or give a time limit that allows it."
+        )
+    if best is None or (can_run and _whole_runs_are_better(runs, best, patience)):
+        runs.finish()
+        return curves_of_mean(runs)
+    early = MeanOfRuns(_early_part(run, best, longest_wait, patience), patience, workers, report)
+    early.finish()
+    return curves_of_parts(run, early, best)
+
+
+def _theories(run: Run) -> dict[Method, float]:
+    """Those that take this run, the cheapest first, each with about its seconds."""
+    seconds = {}
+    if not run.why_not_plain:
+        seconds[Method.ODE] = _seconds_of_ode(run)
+    if has_recursion(run.problem) and not run.needs_ode:
+        seconds[Method.RECURSION] = _seconds_of_recursion(run)
+    return seconds
+
+
+def _worth_a_try(seconds: float, runs: MeanOfRuns) -> bool:
+    """Where the fewest runs are cheaper than the theory, they are made first, since they may well be enough."""
+
+    def is_cheaper() -> bool:
+        return seconds <= _WORTH_A_TRY * (runs.needed - runs.count) * runs.seconds_each
+
+    if is_cheaper():
+        return True
+    runs.begin()
+    return is_cheaper()
+
+
+def _whole_runs_are_better(runs: MeanOfRuns, solution: Solution, patience: float) -> bool:
+    """They are, unless they are slow and the theory can take over from them part of the way."""
+    if solution.trusted_from > runs.run.times[-1]:
+        return True
+    if runs.needed * runs.seconds_each > patience:
+        return False
+    runs.begin()
+    return runs.needed * runs.seconds_each <= patience
+
+
+def _early_part(run: Run, solution: Solution, longest_wait: float, patience: float) -> Run:
+    """The run up to where the theory is trusted. If that is too far, it goes as far as patience allows."""
+    early = run.at(run.times[run.times < solution.trusted_from])
+    if FEWEST_RUNS * seconds_of_run(early) <= longest_wait:
+        return early
+    reach = math.floor(patience / (FEWEST_RUNS * seconds_of_step(run))) / run.problem.dimension
+    return run.at(np.append(early.times[early.times < reach], reach))
+
+
+def _seconds_of_ode(run: Run) -> float:
+    problem = run.problem
+    columns = problem.dimension
+    if isinstance(problem.data, Samples):
+        rows = len(problem.data)
+        rank = min(rows, columns)
+        eigenbasis = NANOSECOND * rank * (0.1 * rows * columns + 0.2 * rank**2)
+        expectation = 60 if problem.loss._closed_form else 1000
+        one_pass = 100e-6 + NANOSECOND * rows * (0.3 * rank + expectation)
+        return eigenbasis + (300 + 2 * run.times.size) * one_pass
+    classes = len(gaussians_in(problem.data))
+    one_class = 3 * min(columns, 1500) if population_of(problem).diagonal else 0.05 * columns**3 + 10 * columns**2
+    evaluation = NANOSECOND * classes * one_class
+    if problem.link is not None or not problem.loss._closed_form:
+        evaluation += seconds_of_measuring(problem) / 2
+    return 1e-3 + 1000 * evaluation + 100 * NANOSECOND * columns
+
+
+def _seconds_of_recursion(run: Run) -> float:
+    problem = run.problem
+    outputs = len(problem.classes) or 1
+    weights = outputs * problem.dimension
+    renewal = 300e-6 + 100 * NANOSECOND * weights + seconds_of_measuring(problem)
+    step = NANOSECOND * (1500 + weights * (15 + 2 * outputs))
+    return (min(run.steps, 100) + run.times.size / 2 + 10) * renewal + run.steps * step
