@@ -29,6 +29,11 @@ from ._forecasting.theory.optima import Optimum as Optimum, optimum as optimum
 from ._forecasting.theory.stable_rate import max_learning_rate as max_learning_rate
 from ._forecasting.theory.volterra import Volterra as Volterra, volterra as volterra
 from ._tabular.audit.auditing import Audit as Audit, audit as audit
+from ._tabular.models.boosting.estimators import (
+    AdversarialBoostingClassifier as AdversarialBoostingClassifier,
+    AdversarialBoostingRegressor as AdversarialBoostingRegressor,
+)
+from ._tabular.models.export import to_lightgbm as to_lightgbm
 from ._tabular.models.model_file import load_model as load_model
 from ._tabular.threats import Threat as Threat
 from ._tabular.training.train_table import TrainedTable as TrainedTable, train_table as train_table

@@ -35,9 +35,9 @@ def imported_names(tree, package):
 
 
 def without_save_methods(tree):
-    """A result's `save` may load its report, which comes later in its own job."""
+    """A result's `save` may load its report, and a model's `robust_score` the audit. Both come later in their job."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and node.name == "save":
+        if isinstance(node, ast.FunctionDef) and node.name in ("save", "robust_score"):
             node.body = []
     return tree
 

@@ -33,6 +33,19 @@ def encode_new_rows(
         for batch in read_batches(source, {"label": "label"}, copy=source.find(copy, "which --copy names")):
             yield batch, matrix[np.searchsorted(source.rows, batch.rows)], np.ones(len(batch.rows), dtype=bool)
         return
+    unseen = "They get the average effect of the known labels."
+    for batch, kept in check_new_rows(source, columns, missing, hint, copy=copy, unseen_effect=unseen):
+        for part, features in encode(columns, batch):
+            yield batch.where(part), features, kept[part]
+
+
+def check_new_rows(
+    source: Source, columns: Sequence[Role], missing: str, hint: str, *, copy: Sequence[str], unseen_effect: str
+) -> Iterator[tuple[Batch, Mask]]:
+    """As `encode_new_rows`, without the features. `unseen_effect` ends the note on labels that are new."""
+    choice("missing", missing, MISSING_POLICIES)
+    names = [role.name for role in columns]
+    found = dict(zip(names, source.find(names, "which the model needs"), strict=True))
     required = () if missing == "mean" else columns
     validator = Validator(source.name, columns, required, hint if missing == "error" else None, training=False)
     unseen: dict[str, tuple[int, int, list[str]]] = {}  # For a column: the first row, the count, and some labels.
@@ -45,15 +58,14 @@ def encode_new_rows(
                 first, count, examples = unseen.get(role.name, (batch.rows[new.argmax()], 0, []))
                 examples += [labels[code] for code in np.unique(codes[new])]
                 unseen[role.name] = first, count + int(new.sum()), list(dict.fromkeys(examples))[:8]
-        for part, features in encode(columns, batch):
-            yield batch.where(part), features, kept[part]
+        yield batch, kept
     source.notes += validator.notes(
         dropped="No prediction, for a missing value", filled="Filled in with the training mean"
     )
     for name, (first, count, examples) in unseen.items():
         source.note(
             f"Column {name!r} has labels that training did not see, in {plural(count, 'row')} from row {first}: "
-            f"{listing(examples)}. They get the average effect of the known labels."
+            f"{listing(examples)}. {unseen_effect}"
         )
 
 
@@ -94,10 +106,19 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             X = pd.DataFrame(X, columns=self.feature_names_in_)
         source = open_source(X, FileOptions(expected=()))
         hint = "Fill it in, or call set_params(table__missing='mean')."
-        features = np.concatenate([part for _, part, _ in encode_new_rows(source, self.columns, self.missing, hint)])
+        features = self._joined([part for _, part, _ in self.batches(source, self.missing, hint)])
         for note in source.notes:
             warn(note)
         return features
+
+    def batches(
+        self, source: Source, missing: str, hint: str, *, copy: Sequence[str] = ()
+    ) -> Iterator[tuple[Batch, Any, Mask]]:
+        """`encode_new_rows`, giving what the model that follows this step takes."""
+        return encode_new_rows(source, self.columns, missing, hint, copy=copy)
+
+    def _joined(self, parts: list[Any]) -> Any:
+        return np.concatenate(parts)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The name of each feature, in the order of the model's coefficients."""
@@ -107,4 +128,4 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return True
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return f"TableEncoder(<{len(self.columns)} columns>, missing={self.missing!r})"
+        return f"{type(self).__name__}(<{len(self.columns)} columns>, missing={self.missing!r})"
