@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 from minimax.problems import Problem
 from numpy import array, inf
-from scipy.optimize import NonlinearConstraint, linprog
+from scipy.optimize import NonlinearConstraint, linprog, minimize
 
 from saddlecast.minimax import minimize_max
 
@@ -27,6 +27,12 @@ class Constrained:
         ]
         box = None if self.box is None else self.box * units
         return Constrained(self.problem.times(functions).in_units(units), limits, box)
+
+    def shifted(self, origin):
+        """The same problem in the variables x + origin."""
+        limits = [(lambda x, g=g: g(x - origin), low, high) for g, low, high in self.limits]
+        box = None if self.box is None else self.box + origin
+        return Constrained(self.problem.shifted(origin), limits, box)
 
     def run(self, path, **options):
         problem, exact = self.problem, path != "differences"
@@ -208,3 +214,18 @@ def solved(case, result, function_factor=1.0, constraint_factor=1.0):
     optimum = case.problem.optimum
     accurate = abs(result.value - optimum) <= 1e-6 * (abs(optimum) or function_factor)
     return result.success and accurate and case.violation(result.x) <= 1e-6 * constraint_factor
+
+
+def falsely_successful(case, result, origin):
+    """Whether a run on the shifted case succeeds where a constraint is broken, or where SLSQP can still descend.
+
+    Near 1e9 floats are 1.2e-7 apart, so the margin is 1e-4. Another local minimum than the known one is no fault.
+    """
+    x = result.x - origin
+    margin = 1e-4 * max(abs(case.problem.optimum), 1)
+    if not result.success or (case.violation(x) <= 1e-4 and abs(result.value - case.problem.optimum) <= margin):
+        return False
+    limits = [NonlinearConstraint(*limit) for limit in case.limits]
+    bounds = None if case.box is None else case.box.T
+    polished = minimize(lambda x: case.problem.fun(x).max(), x, method="SLSQP", constraints=limits, bounds=bounds)
+    return case.violation(x) > 1e-4 or abs(polished.fun - result.value) > margin

@@ -30,6 +30,9 @@ class Problem:
     def in_units(self, units):
         return replace(self, fun=lambda x: self.fun(x / units), start=self.start * units)
 
+    def shifted(self, origin):
+        return replace(self, fun=lambda x: self.fun(x - origin), start=self.start + origin)
+
     def slsqp(self, bounds=None, start=None, **options):
         """SciPy's SLSQP on the epigraph: minimise t where t ≥ F(x)."""
         start = self.start if start is None else start

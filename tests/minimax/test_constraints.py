@@ -152,3 +152,9 @@ def test_a_fit_through_the_origin():
 def test_bad_constraints_are_refused(constraints, words):
     with pytest.raises((ValueError, TypeError), match=words):
         minimize_max(distances, [0, 0], constraints=constraints)
+
+
+@pytest.mark.parametrize("args", [[2.0, 1.0], (2.0, 1.0), np.array([2.0, 1.0])])
+def test_a_constraints_arguments_are_unpacked_as_in_scipy(args):
+    above = {"type": "ineq", "fun": lambda x, level, slope=0.0: x[0] + slope * x[1] - level, "args": args}
+    assert minimize_max(lambda x: [x @ x], [3, 3], constraints=above).x == pytest.approx([1, 1], abs=1e-6)

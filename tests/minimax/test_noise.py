@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from minimax.learning import COLUMNS, GROUPS, ROWS, X, Y
 from minimax.noisy import BLURS, claimed, digits, trial
 from minimax.problems import OTHERS, TWELVE, Problem
 
@@ -50,7 +51,24 @@ def test_rounded_values_with_exact_derivatives(path):
 
 def test_the_noise_is_measured():
     rng = np.random.default_rng(0)
-    assert minimize_max(lambda x: circle(x) + rng.normal(0, 1e-5, 3), [3, 3]).noise == pytest.approx(1e-5, rel=0.6)
+    found = [minimize_max(lambda x: circle(x) + rng.normal(0, 1e-5, 3), [3, 3]).noise for _ in range(5)]
+    assert np.median(found) == pytest.approx(1e-5, rel=0.4)
+
+
+def test_float32_values_cost_few_more_calls_than_float64():
+    shares = np.array([np.isin(np.arange(ROWS), rows) / len(rows) for rows in GROUPS])
+
+    def run(dtype):
+        table, targets, means = (each.astype(dtype) for each in (X, Y, shares))
+        return minimize_max(
+            lambda w: means @ (table @ w.astype(dtype) - targets) ** 2,
+            np.zeros(COLUMNS),
+            vjp=lambda w, weights: 2 * ((weights @ means) * (table @ w.astype(dtype) - targets)) @ table,
+        )
+
+    single, double = run(np.float32), run(np.float64)
+    assert single.value == pytest.approx(double.value, abs=1e-5)
+    assert single.evaluations < 10 * double.evaluations
 
 
 def test_noise_that_drowns_the_functions_ends_as_stalled():

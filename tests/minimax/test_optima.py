@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 from saddlecast import SaddlecastWarning
 from saddlecast.minimax import minimize_max
-from saddlecast.minimax._multipliers import problem as multipliers
+from saddlecast.minimax._multipliers.functions import Definition
+from saddlecast.minimax._multipliers.problem import FiniteMaximum
 from saddlecast.minimax._multipliers.stationarity import StationarityTest
 
 PATHS = ["jac", "vjp", "differences"]
@@ -142,7 +143,7 @@ def test_a_fall_into_a_singularity_is_no_success(fun, jac):
 
 def test_a_variable_that_has_grown_huge_does_not_loosen_the_test():
     """Equal weights cancel the gradients of ±sin x anywhere. At 1e16, rounding in x could excuse the gap too."""
-    problem = multipliers.Problem(lambda x: np.sin(x) * [1, -1], [1.0], jac=lambda x: np.cos(x) * [1, -1])
+    problem = FiniteMaximum(Definition(lambda x: np.sin(x) * [1, -1], jac=lambda x: np.cos(x) * [1, -1]), [1.0])
     weights, far = np.array([0.5, 0.5]), problem.at(np.array([1e16]))
     with np.errstate(all="ignore"):
         kkt = StationarityTest(problem, problem.at(problem.start), weights).estimate(far, weights)

@@ -15,6 +15,11 @@ SETS = {
     "box": (Box([-1, 0, 0, -np.inf, 2, 0], 2), lambda x: np.r_[x[[0, 1, 2, 4, 5]] - [-1, 0, 0, 2, 0], 2 - x]),
     "ball": (Ball(2, center=CENTER), lambda x: [2 - np.linalg.norm(x - CENTER)]),
     "simplex": (Simplex(), lambda x: np.r_[x, x.sum() - 1, 1 - x.sum()]),
+    "capped": (Simplex(cap=0.3), lambda x: np.r_[x, 0.3 - x, x.sum() - 1, 1 - x.sum()]),
+    "two of three": (
+        Simplex(size=3, cap=0.5),
+        lambda x: np.r_[x, 0.5 - x, x.reshape(2, 3).sum(1) - 1, 1 - x.reshape(2, 3).sum(1)],
+    ),
     "batch": (Simplex(size=3), lambda x: np.r_[x, x.reshape(2, 3).sum(1) - 1, 1 - x.reshape(2, 3).sum(1)]),
     "product": (
         Product((Simplex(), 4), (Ball(1), 2)),
@@ -57,6 +62,13 @@ def test_the_simplex_agrees_with_slsqp_row_by_row():
 
 def test_huge_entries_still_sum_to_one():
     assert_allclose(Simplex().project([1e300, 1e300, -1e300]), [0.5, 0.5, 0])
+    assert_allclose(Simplex(cap=0.4).project([1e300, 1e200, 3, -1e300]), [0.4, 0.4, 0.2, 0])
+
+
+@pytest.mark.parametrize("k", [1, 7, 49])
+def test_a_cap_of_one_over_k_gives_the_mean_of_the_k_worst(k):
+    losses = np.random.default_rng(3).normal(size=49)
+    assert Simplex(cap=1 / k).project(1e9 * losses) @ losses == pytest.approx(np.sort(losses)[-k:].mean())
 
 
 @pytest.mark.parametrize(
@@ -69,6 +81,8 @@ def test_huge_entries_still_sum_to_one():
         (lambda: Box([0, 0], 1).project([1, 2, 3]), "does not fit"),
         (lambda: Ball(-1), "radius must be at least 0"),
         (lambda: Simplex(size=2).project([1, 2, 3]), "simplices of size 2"),
+        (lambda: Simplex(cap=0.3).project([1, 2, 3]), "raise cap to 1/3"),
+        (lambda: Simplex(cap=5), "cap"),
         (lambda: Product(), "at least one"),
         (lambda: Product(Simplex()), "takes pairs"),
         (lambda: Product((Simplex(), 2)).project([1, 2, 3]), "2 entries"),

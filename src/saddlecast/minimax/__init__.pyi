@@ -1,4 +1,5 @@
 from . import sets
+from ._autograd import gradients
 from ._gda.solve import solve
 from ._gda.steps import Steps
 from ._multipliers.minimize_max import minimize_max
@@ -15,6 +16,7 @@ __all__ = [
     "WorstGroupClassifier",
     "WorstGroupRegressor",
     "fit_worst_case",
+    "gradients",
     "minimize_max",
     "sets",
     "solve",

@@ -1,11 +1,12 @@
 """Calls of a user's function, and checks on what it returns."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from saddlecast._core.checks import Array
+
+from ._autograd import without_tensors
 
 
 class NotFiniteError(ArithmeticError):
@@ -15,13 +16,15 @@ class NotFiniteError(ArithmeticError):
 class CountedFunction:
     """A user's function, which only ever sees copies of finite points."""
 
-    def __init__(self, name: str, function: Callable[..., Any], args: tuple = ()) -> None:
+    def __init__(self, name: str, function: Callable[..., object], args: tuple = ()) -> None:
         if not callable(function):
             raise TypeError(f"{name} must be a function, not {function!r:.80}.")
-        self._name, self._function, self._args = name, function, args
+        self._name = name
+        self._function = function
+        self._args = args
         self.calls = 0
 
-    def __call__(self, *points: np.ndarray) -> Any:
+    def __call__(self, *points: np.ndarray) -> object:
         for point in points:
             require_finite("An iterate", point)
         self.calls += 1
@@ -31,10 +34,10 @@ class CountedFunction:
             raise NotFiniteError(self._name) from error
 
 
-def real_array(name: str, value: Any) -> Array:
+def real_array(name: str, value: object) -> Array:
     """A private float64 copy of what a user's function returned."""
     try:
-        array = np.asarray(value)
+        array = np.asarray(without_tensors(value))
     except ValueError:
         raise ValueError(f"{name} returned entries of different shapes: {value!r:.80}.") from None
     if array.dtype.kind not in "fiub":
@@ -42,7 +45,7 @@ def real_array(name: str, value: Any) -> Array:
     return array.astype(np.float64, order="C")
 
 
-def checked_gradient(name: str, value: Any, start_name: str, point: Array) -> Array:
+def checked_gradient(name: str, value: object, start_name: str, point: Array) -> Array:
     """A finite gradient in the shape of `point`. With one variable, a plain number will do."""
     gradient = real_array(name, value)
     if gradient.shape != point.shape and not gradient.size == point.size == 1:

@@ -1,13 +1,14 @@
 """Each group's risk under a linear model, as the functions of `minimize_max`."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from saddlecast._core.checks import Array
+
+from ._multipliers.functions import Definition, Matrix
 
 Loss = Callable[[Array, Array], tuple[Array, Array]]
 """From scores and targets, both rows by outputs, to each row's loss and its derivatives in the scores."""
@@ -20,21 +21,24 @@ class GroupRisks:
     """F_g(x) = the mean loss of group g's rows + ½·ridge·‖W‖². x holds W, and below it any intercepts, flattened."""
 
     def __init__(
-        self, table: Any, targets: Array, groups: NDArray[np.intp], loss: Loss, *, ridge: float, intercept: bool
+        self, table: Matrix, targets: Array, groups: NDArray[np.intp], loss: Loss, *, ridge: float, intercept: bool
     ) -> None:
         # Centred columns keep the intercept from being nearly a multiple of the others. Sparse ones must stay sparse.
         centred = intercept and not sparse.issparse(table)
         self._centre = table.mean(axis=0) if centred else np.zeros(table.shape[1])
         self._table = table - self._centre if centred else table
-        self._targets, self._loss, self._ridge, self._intercept = targets, loss, ridge, intercept
+        self._targets = targets
+        self._loss = loss
+        self._ridge = ridge
+        self._intercept = intercept
         self._means = sparse.csr_array((1 / np.bincount(groups)[groups], (groups, np.arange(len(groups)))))
         self.start = np.zeros((table.shape[1] + intercept) * targets.shape[1])
         self._latest, self._slopes = self.start[:0], targets
 
-    def derivatives(self) -> dict[str, Any]:
-        """The argument that tells `minimize_max` how to differentiate these functions."""
+    def definition(self) -> Definition:
+        """These functions, with the cheaper kind of derivative."""
         small = self.start.size <= _MAX_VARIABLES and self.start.size * self._means.shape[0] <= _MAX_ENTRIES
-        return {"jac": self._jacobian} if small else {"vjp": self._vjp}
+        return Definition(self, jac=self._jacobian) if small else Definition(self, vjp=self._vjp)
 
     def model(self, x: Array) -> tuple[Array, Array]:
         """The coefficients, outputs by columns, and the intercepts, for the columns as they were given."""
@@ -63,8 +67,7 @@ class GroupRisks:
 
     def _jacobian(self, x: Array) -> Array:
         slopes, weights = self._slopes_at(x), self._split(x)[0]
-        row_weights, rows, starts = self._means.data, self._means.indices, self._means.indptr
-        sums = [sparse.csr_array((row_weights * column[rows], rows, starts)) @ self._table for column in slopes.T]
+        sums = [self._means @ sparse.diags_array(column) @ self._table for column in slopes.T]
         jacobian = np.stack([part.toarray() if sparse.issparse(part) else part for part in sums], axis=2)
         jacobian = (jacobian + self._ridge * weights).reshape(len(jacobian), -1)
         return np.hstack([jacobian, self._means @ slopes]) if self._intercept else jacobian

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,22 +10,27 @@ from scipy import sparse
 
 from saddlecast._core.checks import Array, finite_array
 
+from ._autograd import is_tensor, tensor_like, without_tensors
 from ._calls import real_array
 from ._monitor import Callback
+from ._multipliers.constraints import BoundsLike, ConstraintsLike
+from ._multipliers.functions import Matrix
 from ._multipliers.minimize_max import minimize_max
 from ._results import WorstCaseResult
 
+Features = TypeVar("Features")
+
 
 def fit_worst_case(
-    model: Callable[[Any, Array], ArrayLike],
-    features: Any,
+    model: Callable[[Features, Array], ArrayLike],
+    features: Features,
     targets: ArrayLike,
     x0: ArrayLike,
     *,
-    jac: Callable[[Any, Array], Any] | None = None,
-    vjp: Callable[[Any, Array, Array], ArrayLike] | None = None,
-    bounds: Any = None,
-    constraints: Any = (),
+    jac: Callable[[Features, Array], ArrayLike | Matrix] | None = None,
+    vjp: Callable[[Features, Array, Array], ArrayLike] | None = None,
+    bounds: BoundsLike = None,
+    constraints: ConstraintsLike = (),
     tol: float = 1e-8,
     max_evaluations: int | None = None,
     callback: Callback | None = None,
@@ -40,10 +45,10 @@ def fit_worst_case(
         model: `model(features, x)` returns one prediction for each row.
         features: The inputs ξ, passed on as they are.
         targets: The values ℓ to predict.
-        x0: The parameters to start from.
+        x0: The parameters to start from. If it is a PyTorch tensor, `model` gets tensors, as in `minimize_max`.
         jac: `jac(features, x)` returns the predictions' Jacobian, dense or sparse, with a column for each parameter.
         vjp: In place of `jac`: `vjp(features, x, weights)` returns the gradient of `weights @ model(features, x)`.
-            With neither, the derivatives are finite differences.
+            With neither, the derivatives come from autograd or from finite differences.
         bounds: Bounds on the parameters, as in `minimize_max`.
         constraints: Constraints on them, as in `minimize_max`. Their functions take the parameters alone.
         tol: The goal for `stationarity`, which is a relative measure.
@@ -67,19 +72,23 @@ def fit_worst_case(
     for name, function in (("model", model), ("jac", jac), ("vjp", vjp)):
         if not callable(function) and (function is not None or name == "model"):
             raise TypeError(f"{name} must be a function of the features and the parameters, not {function!r:.80}.")
-    observed = finite_array("targets", targets, ndim=1)
+    observed = finite_array("targets", without_tensors(targets), ndim=1)
     rows = len(observed)
 
-    def both_signs(x: Array) -> Array:
-        predictions = real_array("model", model(features, x))
+    def both_signs(x: Array) -> object:
+        returned: object = model(features, x)
+        predictions = real_array("model", returned)
         if predictions.shape != observed.shape:
             raise ValueError(f"model returned shape {predictions.shape}, but targets has shape {observed.shape}.")
+        if is_tensor(returned):
+            residuals = returned - tensor_like(returned, observed)
+            return residuals.outer(residuals.new_tensor([1, -1])).T.flatten()
         return np.concatenate([predictions - observed, observed - predictions])
 
     result = minimize_max(
         both_signs,
         x0,
-        jac=None if jac is None else lambda x: _with_negative(jac(features, x), (rows, x.size)),
+        jac=None if jac is None else lambda x: _with_negative(jac(features, x), (rows, len(x))),
         vjp=None if vjp is None else lambda x, weights: vjp(features, x, weights[:rows] - weights[rows:]),
         bounds=bounds,
         constraints=constraints,
@@ -96,10 +105,9 @@ def fit_worst_case(
     )
 
 
-def _with_negative(jacobian: Any, shape: tuple[int, int]) -> Any:
+def _with_negative(jacobian: ArrayLike | Matrix, shape: tuple[int, int]) -> Matrix:
     """The Jacobian above its negative."""
-    if not sparse.issparse(jacobian):
-        jacobian = real_array("jac", jacobian)
-    if jacobian.shape != shape:
-        raise ValueError(f"jac returned shape {jacobian.shape}; it needs {shape}: targets by parameters.")
-    return (sparse.vstack if sparse.issparse(jacobian) else np.vstack)([jacobian, -jacobian])
+    matrix = sparse.csr_array(jacobian) if sparse.issparse(jacobian) else real_array("jac", jacobian)
+    if matrix.shape != shape:
+        raise ValueError(f"jac returned shape {matrix.shape}; it needs {shape}: targets by parameters.")
+    return (sparse.vstack if sparse.issparse(matrix) else np.vstack)([matrix, -matrix])

@@ -51,6 +51,7 @@ class Result:
         evaluations: The number of calls of `grad_x` and `grad_y` together.
         history: Columns of equal length, ready for `pandas.DataFrame`: `"iteration"`, `"evaluations"` and the running
             estimate of `"stationarity"`.
+        noise: The typical length of the error in one gradient, if they differ from call to call, and otherwise 0.
     """
 
     x: Array
@@ -61,6 +62,7 @@ class Result:
     iterations: int
     evaluations: int
     history: dict[str, Array]
+    noise: float = 0.0
 
     def __repr__(self) -> str:
         names: tuple[str, ...] = ("value", "x", "y", "active", "iterations", "evaluations")
@@ -132,5 +134,4 @@ class WorstCaseResult(Result):
     derivatives: int
     constraint_violation: float = 0.0
     multipliers: list[Array] = field(default_factory=list)
-    noise: float = 0.0
     accuracy: float | None = None

@@ -1,7 +1,7 @@
 """Linear models that make the worst group's risk least, as scikit-learn estimators."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,9 @@ from saddlecast._solvers.smooth_losses import LogisticLoss, SmoothLoss, SquaredL
 
 from ._group_risk import GroupRisks
 from ._monitor import Monitor
+from ._multipliers.functions import Matrix
 from ._multipliers.minimize_max import find_minimum
-from ._multipliers.problem import Problem
+from ._multipliers.problem import FiniteMaximum
 
 
 class _WorstGroupModel(LinearEstimator, ABC):
@@ -32,7 +33,7 @@ class _WorstGroupModel(LinearEstimator, ABC):
         self.tol = tol
         self.max_iter = max_iter
 
-    def fit(self, X: Any, y: ArrayLike, sample_group: ArrayLike | None = None) -> Self:
+    def fit(self, X: ArrayLike | Matrix, y: ArrayLike, sample_group: ArrayLike | None = None) -> Self:
         """Fit the model.
 
         Args:
@@ -43,11 +44,11 @@ class _WorstGroupModel(LinearEstimator, ABC):
         """
         ridge, budget = real("ridge", self.ridge, low=0), count("max_iter", self.max_iter)
         intercept = self._fits_intercept()
-        table, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
+        table, labels = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         codes, groups = _groups(sample_group, table.shape[0])
-        targets = self._targets(y, reset=True)
+        targets = self._targets(labels, reset=True)
         risks = GroupRisks(table, targets, codes, self._loss, ridge=ridge, intercept=intercept)
-        problem = Problem(risks, risks.start, **risks.derivatives())
+        problem = FiniteMaximum(risks.definition(), risks.start)
         result = find_minimum(problem, tol=self.tol, budget=budget, monitor=Monitor(None, True))
         self._set_coefficients(*risks.model(result.x))
         self.group_risks_ = self._mean_losses(table, targets, codes, groups)
@@ -62,15 +63,15 @@ class _WorstGroupModel(LinearEstimator, ABC):
             )
         return self
 
-    def group_risks(self, X: Any, y: ArrayLike, sample_group: ArrayLike) -> pd.Series:
+    def group_risks(self, X: ArrayLike | Matrix, y: ArrayLike, sample_group: ArrayLike) -> pd.Series:
         """Each group's mean loss on these rows, without the ridge term."""
         check_is_fitted(self)
-        table, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, reset=False)
+        table, labels = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, reset=False)
         codes, groups = _groups(sample_group, table.shape[0])
-        return self._mean_losses(table, self._targets(y, reset=False), codes, groups)
+        return self._mean_losses(table, self._targets(labels, reset=False), codes, groups)
 
     @abstractmethod
-    def _targets(self, y: Any, *, reset: bool) -> Array:
+    def _targets(self, y: np.ndarray, *, reset: bool) -> Array:
         """The targets, with a column for each output of the model."""
 
     def _loss(self, scores: Array, targets: Array) -> tuple[Array, Array]:
@@ -80,7 +81,7 @@ class _WorstGroupModel(LinearEstimator, ABC):
         logs = log_softmax(scores, axis=1)
         return -(targets * logs).sum(axis=1), np.exp(logs) - targets
 
-    def _mean_losses(self, table: Any, targets: Array, codes: NDArray[np.intp], groups: pd.Index) -> pd.Series:
+    def _mean_losses(self, table: Matrix, targets: Array, codes: NDArray[np.intp], groups: pd.Index) -> pd.Series:
         scores = table @ self.coef_.T + self.intercept_
         losses = self._loss(scores.reshape(targets.shape), targets)[0]
         return pd.Series(np.bincount(codes, losses) / np.bincount(codes), groups, name="risk")
@@ -108,7 +109,7 @@ class WorstGroupRegressor(LinearRegressor, _WorstGroupModel):
 
     _scalar_loss = SquaredLoss()
 
-    def _targets(self, y: Any, *, reset: bool) -> Array:
+    def _targets(self, y: np.ndarray, *, reset: bool) -> Array:
         return finite_array("y", y)[:, None]
 
 
@@ -121,12 +122,12 @@ class WorstGroupClassifier(LinearClassifier, _WorstGroupModel):
 
     _scalar_loss = LogisticLoss()
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: ArrayLike | Matrix) -> Array:
         """The probability of each class."""
         scores = self._scores(X)
         return expit(scores * [-1, 1]) if scores.shape[1] == 1 else softmax(scores, axis=1)
 
-    def _targets(self, y: Any, *, reset: bool) -> Array:
+    def _targets(self, y: np.ndarray, *, reset: bool) -> Array:
         if reset:
             check_classification_targets(y)
             self.classes_ = np.unique(y)
@@ -138,7 +139,7 @@ class WorstGroupClassifier(LinearClassifier, _WorstGroupModel):
         return np.where(one_hot[:, 1:], 1.0, -1.0) if len(self.classes_) == 2 else one_hot.astype(float)
 
 
-def _groups(sample_group: Any, rows: int) -> tuple[NDArray[np.intp], pd.Index]:
+def _groups(sample_group: ArrayLike | None, rows: int) -> tuple[NDArray[np.intp], pd.Index]:
     """Each row's group as a number, and the groups' labels in order."""
     if sample_group is None:
         return np.zeros(rows, dtype=np.intp), pd.Index(["all"])

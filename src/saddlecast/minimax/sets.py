@@ -6,13 +6,14 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from saddlecast._core.checks import Array, count, finite_array, real
+from saddlecast._core.checks import Array, count, finite_array, positive, real
 
-from ._simplex import project_simplex, project_tangent
+from ._simplex import project_capped_simplex, project_capped_tangent, project_simplex, project_tangent
 
 __all__ = ["Ball", "Box", "ConvexSet", "Custom", "Product", "Simplex"]
 
 _Indices = NDArray[np.intp]
+_ROUNDING = 1e-12  # A weight within this fraction of the cap from one of its limits rests on that limit.
 
 
 class ConvexSet(ABC):
@@ -121,32 +122,49 @@ class Simplex(ConvexSet):
 
     Args:
         size: Give a simplex to each run of `size` entries, which batches a flat vector.
+        cap: The most that one weight may be. With 1/k, the largest weighted loss is the mean of the k worst losses:
+            their conditional value at risk (CVaR). k need not be a whole number.
+
+    Examples:
+        >>> Simplex(cap=0.5).project([9, 2, 2])
+        array([0.5 , 0.25, 0.25])
     """
 
-    def __init__(self, *, size: int | None = None) -> None:
+    def __init__(self, *, size: int | None = None, cap: float | None = None) -> None:
         self.size = None if size is None else count("size", size)
+        self.cap = None if cap is None else real("cap", positive("cap", cap), high=1)
 
     def project(self, point: ArrayLike) -> Array:
         point = np.asarray(point, dtype=float)
-        return project_simplex(self._rows(point)).reshape(point.shape)
+        rows = self._rows(point)
+        nearest = project_simplex(rows) if self.cap is None else project_capped_simplex(rows, self.cap)
+        return nearest.reshape(point.shape)
 
     def tangent(self, point: Array, direction: Array) -> Array:
-        return project_tangent(self._rows(direction), self._rows(point) > 0).reshape(point.shape)
+        weights, directions = self._rows(point), self._rows(direction)
+        if self.cap is None:
+            return project_tangent(directions, weights > 0).reshape(point.shape)
+        empty = weights <= _ROUNDING * self.cap
+        full = weights >= (1 - _ROUNDING) * self.cap
+        return project_capped_tangent(directions, empty, full).reshape(point.shape)
 
     def _rows(self, point: Array) -> Array:
         size = self.size or np.atleast_1d(point).shape[-1]
         if size == 0 or point.size % size:
             raise ValueError(f"A point with {point.size} entries cannot be cut into simplices of size {size}.")
+        if self.cap is not None and size * self.cap < 1 - _ROUNDING:
+            raise ValueError(f"{size} weights of at most cap={self.cap:g} cannot sum to one; raise cap to 1/{size}.")
         return point.reshape(-1, size)
 
     def _factor(self, indices: _Indices, shape: tuple[int, ...]) -> ConvexSet:
         size = self.size or shape[-1]
         if np.array_equal(indices, (indices[::size, None] // size * size + np.arange(size)).ravel()):
-            return Simplex(size=size)
+            return Simplex(size=size, cap=self.cap)
         return super()._factor(indices, shape)
 
     def __repr__(self) -> str:
-        return "Simplex()" if self.size is None else f"Simplex(size={self.size})"
+        options = {"size": self.size, "cap": self.cap}
+        return f"Simplex({', '.join(f'{name}={value}' for name, value in options.items() if value is not None)})"
 
 
 class Product(ConvexSet):

@@ -16,7 +16,10 @@ from .step_sizes import StepSizeController
 
 _MAX_BACKTRACKS = 50  # Tuned.
 _ACCELERATE_EVERY, _CHECK_EVERY = 2, 16  # Iterations between NGMRES steps, and between tests for a restart. Tuned.
-_SUFFICIENT, _NECESSARY, _ARTIFICIAL = 0.2, 0.8, 0.36  # Cited: the restart thresholds in implementations of PDLP.
+# Cited: the restart thresholds in implementations of PDLP.
+_SUFFICIENT = 0.2  # The fraction of an epoch's first error at which it always ends.
+_NECESSARY = 0.8  # The fraction below which it ends once the error rises again.
+_ARTIFICIAL = 0.36  # The fraction of the whole run after which it ends regardless.
 
 
 class _Epoch:
@@ -25,7 +28,9 @@ class _Epoch:
     def __init__(self, first: Iterate) -> None:
         self.first = first
         self.mean_x, self.mean_y = first.x, first.y
-        self.count, self.path, self._total = 0, 0.0, 0.0
+        self.count = 0
+        self.path = 0.0
+        self._total = 0.0
         self.last_error = math.inf
 
     def add(self, old: Iterate, new: Iterate, weight: float) -> None:
@@ -45,7 +50,8 @@ class AdaptiveGDA:
         self._linear_in_y = False
 
     def __iter__(self) -> Iterator[Iterate]:
-        point, done, checkpoint = self._problem.start, 0, self._problem.start
+        point = checkpoint = self._problem.start
+        done = 0
         while new := self._step(point, self._sizes, recheck=done % _CHECK_EVERY == 0):
             done += 1
             self._epoch.add(point, new, math.sqrt(self._sizes.primal) * math.sqrt(self._sizes.dual))
@@ -97,7 +103,9 @@ class AdaptiveGDA:
 
     def _maybe_restart(self, point: Iterate, done: int) -> Iterate:
         """The point to go on from, by the adaptive restart rules of PDLP (Applegate and others, 2021)."""
-        sizes, epoch, best = self._sizes, self._epoch, point
+        sizes = self._sizes
+        epoch = self._epoch
+        best = point
         with suppress(NotFiniteError):
             best = min(point, self._problem.start_at(epoch.mean_x, epoch.mean_y), key=sizes.error)
         error, first_error = sizes.error(best), sizes.error(epoch.first)

@@ -49,4 +49,5 @@ class NGMRES:
         flat, residual = np.append(point.x, point.y), np.append(*point.residuals)
         row = self._count % len(self._steps)
         self._steps[row], self._changes[row] = flat - self._point, residual - self._residual
-        self._point, self._residual, self._count = flat, residual, self._count + 1
+        self._point, self._residual = flat, residual
+        self._count += 1

@@ -2,20 +2,28 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from saddlecast._core.checks import Array, count, finite_array
+from saddlecast.minimax._autograd import TensorGradient, is_tensor, taking_arrays, without_tensors
 from saddlecast.minimax._calls import CountedFunction, NotFiniteError, checked_gradient
 from saddlecast.minimax.sets import Box, ConvexSet, Custom
 
-Gradient = Callable[[Array, Array], ArrayLike]
+Gradient = Callable[[Array, Array], ArrayLike] | TensorGradient
 SetLike = ConvexSet | Callable[[Array], ArrayLike] | None
 Blocks = int | Sequence[int] | Sequence[slice | ArrayLike] | None
+
+
+class Residuals(NamedTuple):
+    """The directions of steepest descent in x and of steepest ascent in y, within the sets."""
+
+    descent: Array
+    ascent: Array
 
 
 @dataclass(frozen=True)
@@ -27,8 +35,7 @@ class Iterate:
     z: Array
     grad_x: Array
     grad_y: Array
-    residuals: tuple[Array, Array]
-    """The directions of steepest descent in x and of steepest ascent in y, within the sets."""
+    residuals: Residuals
 
     @property
     def stationarity(self) -> float:
@@ -40,9 +47,17 @@ class SaddleProblem:
     """The user's problem, checked, with a count of the gradients taken."""
 
     def __init__(
-        self, grad_x: Gradient, grad_y: Gradient, x0: ArrayLike, y0: ArrayLike, x_set: Any, y_set: Any, blocks: Blocks
+        self,
+        grad_x: Gradient,
+        grad_y: Gradient,
+        x0: ArrayLike,
+        y0: ArrayLike,
+        x_set: SetLike,
+        y_set: SetLike,
+        blocks: Blocks,
     ) -> None:
-        self._grad_x, self._grad_y = CountedFunction("grad_x", grad_x), CountedFunction("grad_y", grad_y)
+        self._grad_x = _counted("grad_x", grad_x, x0)
+        self._grad_y = _counted("grad_y", grad_y, x0)
         self.x_set, self.y_set = _as_set("x_set", x_set), _as_set("y_set", y_set)
         x, y = _feasible_start("x0", x0, self.x_set), _feasible_start("y0", y0, self.y_set)
         parts = _partition(1 if blocks is None else blocks, x.size)
@@ -58,8 +73,12 @@ class SaddleProblem:
 
     def iterate(self, x: Array, y: Array, z: Array, grad_y: Array) -> Iterate:
         """An iterate, at the cost of one call of `grad_x`."""
-        grad_x = self.grad_x(x, y)
-        return Iterate(x, y, z, grad_x, grad_y, (self.x_set.tangent(x, -grad_x), self.y_set.tangent(y, grad_y)))
+        return self.holding(x, y, z, self.grad_x(x, y), grad_y)
+
+    def holding(self, x: Array, y: Array, z: Array, grad_x: Array, grad_y: Array) -> Iterate:
+        """The iterate with these gradients."""
+        residuals = Residuals(self.x_set.tangent(x, -grad_x), self.y_set.tangent(y, grad_y))
+        return Iterate(x, y, z, grad_x, grad_y, residuals)
 
     def start_at(self, x: Array, y: Array) -> Iterate:
         """A fresh start from the nearest point in the sets."""
@@ -68,8 +87,7 @@ class SaddleProblem:
 
     def refreshed(self, point: Iterate) -> Iterate:
         """The same iterate, with `grad_y` taken at its own y."""
-        grad_y = self.grad_y(point.x, point.y)
-        return replace(point, grad_y=grad_y, residuals=(point.residuals[0], self.y_set.tangent(point.y, grad_y)))
+        return self.holding(point.x, point.y, point.z, point.grad_x, self.grad_y(point.x, point.y))
 
     def grad_x(self, x: Array, y: Array) -> Array:
         return checked_gradient("grad_x", self._grad_x(x, y), "x0", x)
@@ -103,7 +121,13 @@ def norm(vector: Array) -> float:
     return math.sqrt(np.vdot(vector, vector))
 
 
-def _as_set(name: str, given: Any) -> ConvexSet:
+def _counted(name: str, gradient: Gradient, x0: ArrayLike) -> CountedFunction:
+    if is_tensor(x0) and callable(gradient):
+        return CountedFunction(name, taking_arrays(gradient, x0, 2))
+    return CountedFunction(name, gradient)
+
+
+def _as_set(name: str, given: SetLike) -> ConvexSet:
     if given is None:
         return Box(-np.inf, np.inf)
     if isinstance(given, ConvexSet):
@@ -115,17 +139,17 @@ def _as_set(name: str, given: Any) -> ConvexSet:
 
 
 def _feasible_start(name: str, start: ArrayLike, region: ConvexSet) -> Array:
-    point = np.atleast_1d(finite_array(name, start))
+    point = np.atleast_1d(finite_array(name, without_tensors(start)))
     try:
         return finite_array(f"The projection of {name}", region.project(point))
     except ValueError as error:
         raise ValueError(f"{name} does not suit {name[0]}_set. {error}") from None
 
 
-def _partition(blocks: Any, size: int) -> list[NDArray[np.intp]]:
+def _partition(blocks: int | Sequence, size: int) -> list[NDArray[np.intp]]:
     """The sorted indices of each block in the flattened x."""
     entries = np.arange(size)
-    if not np.iterable(blocks):
+    if not isinstance(blocks, Iterable):
         if count("blocks", blocks) > size:
             raise ValueError(f"blocks is {blocks}, but x0 has only {size} entries.")
         return np.array_split(entries, blocks)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,9 @@ from .adaptive import AdaptiveGDA
 from .divergence import DivergenceTest
 from .problem import Blocks, Gradient, Iterate, SaddleProblem, SetLike
 from .steps import Steps
+from .stochastic import is_noisy, run_noisy
+
+_NOISE_CHECKS = (0, 16, 256)  # The iterations after which to look for noise, of which a start at zero may show none.
 
 
 def solve(
@@ -40,10 +44,15 @@ def solve(
     of dist(0, ∇ₓf + N_X(x)) and dist(0, −∇ᵧf + N_Y(y)), where N is the normal cone. For the largest of finitely many
     functions, `minimize_max` is much faster.
 
+    Gradients that differ from call to call, as those of minibatches do, are found to be noisy. The steps then decay,
+    the answer is the mean of the run's second half, and success needs fresh gradients there to meet `tol` by two
+    standard errors.
+
     Args:
         grad_x: `grad_x(x, y)` returns ∇ₓf, in the shape of x.
         grad_y: `grad_y(x, y)` returns ∇ᵧf, in the shape of y.
-        x0: The minimiser's start, of any shape. One outside its set is projected onto it.
+        x0: The minimiser's start, of any shape. One outside its set is projected onto it. If it is a PyTorch
+            tensor, both gradients get tensors of its precision on its device, as those from `gradients` need.
         y0: The same for the maximiser.
         x_set: X: one of `sets`, or a function that projects onto a closed convex set. None is the whole space.
         y_set: The same for Y.
@@ -57,7 +66,7 @@ def solve(
         progress: Whether a slow run shows a bar on a terminal.
 
     Returns:
-        The last iterate.
+        The last iterate, or with noisy gradients their average. It holds NumPy arrays.
 
     Warns:
         SaddlecastWarning: If it ends short of the tolerance, unless the callback stopped it.
@@ -76,39 +85,76 @@ def solve(
     budget = default if max_iterations is None else count("max_iterations", max_iterations, low=0)
     with closing(Monitor(callback, progress)) as monitor, np.errstate(all="ignore"):
         problem = SaddleProblem(grad_x, grad_y, x0, y0, x_set, y_set, blocks)
-        point, status, cause = _run(problem, steps, tol, budget, monitor)
+        monitor.record(problem.evaluations, problem.start.stationarity)
         try:
-            measure = (point if status.success else problem.refreshed(point)).stationarity
-        except NotFiniteError:
-            measure = math.inf
-    if measure <= tol:
-        status, message = Status.CONVERGED, f"Converged: stationarity is {measure:.2g}, within tol={tol:g}."
-    else:
-        message = f"{cause} Stationarity is {measure:.2g}, above tol={tol:g}."
-        if status is not Status.STOPPED:
-            warn(message)
+            ending = _exact_ending(problem, steps, tol, budget, monitor)
+        except _NoiseFoundError:
+            ending = _noisy_ending(problem, tol, budget, monitor)
+    if ending.status not in (Status.CONVERGED, Status.STOPPED):
+        warn(ending.message)
     return Result(
-        x=point.x,
-        y=point.y,
-        status=status,
-        message=message,
-        stationarity=measure,
+        x=ending.point.x,
+        y=ending.point.y,
+        status=ending.status,
+        message=ending.message,
+        stationarity=ending.stationarity,
+        noise=ending.noise,
         iterations=monitor.iterations,
         evaluations=problem.evaluations,
         history=monitor.history(),
     )
 
 
+class _Ending(NamedTuple):
+    point: Iterate
+    status: Status
+    message: str
+    stationarity: float
+    noise: float = 0.0
+
+
+class _NoiseFoundError(Exception):
+    """The gradients differ from call to call, which the adaptive steps would take for curvature."""
+
+
+def _exact_ending(problem: SaddleProblem, steps: Steps | None, tol: float, budget: int, monitor: Monitor) -> _Ending:
+    point, status, cause = _run(problem, steps, tol, budget, monitor)
+    try:
+        measure = (point if status.success else problem.refreshed(point)).stationarity
+    except NotFiniteError:
+        measure = math.inf
+    if measure <= tol:
+        return _Ending(
+            point, Status.CONVERGED, f"Converged: stationarity is {measure:.2g}, within tol={tol:g}.", measure
+        )
+    return _Ending(point, status, f"{cause} Stationarity is {measure:.2g}, above tol={tol:g}.", measure)
+
+
+def _noisy_ending(problem: SaddleProblem, tol: float, budget: int, monitor: Monitor) -> _Ending:
+    average, status, cause = run_noisy(problem, tol, budget, monitor)
+    measure = average.point.stationarity
+    estimate = f"{measure:.2g} ± {average.standard_error:.2g}"
+    verdict = "within" if status.success else "not shown to be within"
+    message = (
+        f"{cause} The gradients are noisy, so the result is an average of iterates, where stationarity "
+        f"is {estimate}, {verdict} tol={tol:g}."
+    )
+    return _Ending(average.point, status, message, measure, average.noise)
+
+
 def _run(
     problem: SaddleProblem, steps: Steps | None, tol: float, budget: int, monitor: Monitor
 ) -> tuple[Iterate, Status, str]:
     """The last iterate, and why it is the last."""
-    point, divergence = problem.start, DivergenceTest(problem.start, budget)
+    point = problem.start
+    divergence = DivergenceTest(point, budget)
     iterates = iter(AdaptiveGDA(problem)) if steps is None else _fixed_steps(problem, steps)
-    monitor.record(problem.evaluations, point.stationarity)
     while True:
         try:
-            if point.stationarity <= tol and (checked := problem.refreshed(point)).stationarity <= tol:
+            passed = point.stationarity <= tol and (checked := problem.refreshed(point)).stationarity <= tol
+            if steps is None and (passed or monitor.iterations in _NOISE_CHECKS) and is_noisy(problem, point):
+                raise _NoiseFoundError
+            if passed:
                 return checked, Status.CONVERGED, ""
             if monitor.stopped:
                 return point, Status.STOPPED, "The callback stopped the run."

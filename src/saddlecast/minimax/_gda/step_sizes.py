@@ -35,7 +35,7 @@ class StepSizeController:
     def initial(cls, start: Iterate) -> "StepSizeController":
         """Steps that move x and y by at most 1% of their norms. They double until the stability ratio passes 0.1."""
         norm_x, norm_y = norm(start.x) or 1.0, norm(start.y) or 1.0
-        scale = 100 * (norm_x * norm(start.residuals[0]) + norm_y * norm(start.residuals[1])) or 1.0
+        scale = 100 * (norm_x * norm(start.residuals.descent) + norm_y * norm(start.residuals.ascent)) or 1.0
         return cls(_clip(norm_x / scale * norm_x), _clip(norm_y / scale * norm_y))
 
     def error(self, point: Iterate) -> float:

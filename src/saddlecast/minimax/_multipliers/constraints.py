@@ -1,29 +1,45 @@
 """SciPy's bounds and constraints, read into a box and into rows c(x) ≤ 0."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.optimize import LinearConstraint, NonlinearConstraint
+from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 from scipy.sparse.linalg import LinearOperator
 
 from saddlecast._core.checks import Array, choice
 from saddlecast.minimax._calls import require_finite
 from saddlecast.minimax.sets import Box
 
-from .functions import Functions
+from .domain import Domain
+from .functions import Definition, Functions, Jacobian, Matrix
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+ConstraintLike: TypeAlias = LinearConstraint | NonlinearConstraint | Mapping
+ConstraintsLike: TypeAlias = ConstraintLike | Iterable[ConstraintLike] | None
+BoundsLike: TypeAlias = Bounds | Box | Iterable[Sequence[float | None]] | None
+
+
+class _Limited(NamedTuple):
+    """A function and its two limits."""
+
+    definition: Definition
+    lower: ArrayLike
+    upper: ArrayLike
 
 
 class Constraint:
     """lower ≤ g(x) ≤ upper, as one row for each finite limit: g − upper ≤ 0 or lower − g ≤ 0. An equality has both."""
 
-    def __init__(self, name: str, given: Any, box: Box, start: Array) -> None:
-        fun, jac, args, lower, upper = _read(name, given, start.size)
-        self.functions = Functions(fun, box, jac=jac, args=args, name=name)
+    def __init__(self, name: str, given: _Limited, domain: Domain, start: Array) -> None:
+        self.functions = Functions(name, given.definition, domain, needs_matrix=True)
         size = self.functions.evaluate(start).values.size
         try:
-            limits = Box(lower, upper)
+            limits = Box(given.lower, given.upper)
         except (TypeError, ValueError) as error:
             raise type(error)(f"The limits of {name} are not valid. {error}") from None
         if limits.lower.shape not in ((), (1,), (size,)):
@@ -32,15 +48,16 @@ class Constraint:
         finite = np.flatnonzero(np.isfinite(signed))
         self.entries = finite % size
         """The entry of g that each row limits."""
-        self._signs, self._limits = np.where(finite < size, 1.0, -1.0), signed[finite]
+        self._signs = np.where(finite < size, 1.0, -1.0)
+        self._limits = signed[finite]
 
     def rows(self, values: Array) -> Array:
         """c, from g."""
         return self._signs * values[self.entries] - self._limits
 
-    def normals(self, jacobian: Any) -> Any:
+    def normals(self, jacobian: Jacobian | None) -> Matrix:
         """The Jacobian of c, from that of g."""
-        if isinstance(jacobian, LinearOperator):
+        if jacobian is None or isinstance(jacobian, LinearOperator):
             raise TypeError(f"{self.functions.name}'s Jacobian must be a matrix, dense or sparse.")
         if not sparse.issparse(jacobian):
             return self._signs[:, None] * jacobian[self.entries]
@@ -57,37 +74,42 @@ class Constraint:
         return np.maximum(self._signs * self.signed(multipliers)[self.entries], 0.0)
 
 
-def read_constraints(given: Any, box: Box, start: Array) -> list[Constraint]:
+def read_constraints(given: ConstraintsLike, domain: Domain, start: Array, tensor: "Tensor | None") -> list[Constraint]:
     """One constraint, or a sequence of them."""
     if given is None:
         return []
     if isinstance(given, Mapping | str) or not np.iterable(given):
         given = [given]
-    return [Constraint(f"constraints[{index}]", each, box, start) for index, each in enumerate(given)]
+    named = {f"constraints[{index}]": each for index, each in enumerate(given)}
+    return [Constraint(name, _read(name, each, start.size, tensor), domain, start) for name, each in named.items()]
 
 
-def _read(name: str, given: Any, variables: int) -> tuple[Any, Any, tuple, Any, Any]:
-    """The function, its Jacobian, their further arguments, and the two limits."""
+def _read(name: str, given: ConstraintLike, variables: int, tensor: "Tensor | None") -> _Limited:
     if isinstance(given, Mapping):
         for key in given:
             choice(f"key of {name}:", key, ("type", "fun", "jac", "args"))
         kind = choice(f"type of {name}:", str(given.get("type")).lower(), ("eq", "ineq"))
         args = given.get("args", ())
-        args = tuple(args) if isinstance(args, list | tuple) else (args,)
-        return given.get("fun"), given.get("jac"), args, 0.0, 0.0 if kind == "eq" else np.inf
+        args = tuple(args) if np.iterable(args) else (args,)  # SciPy unpacks any sequence, an array too.
+        if "fun" not in given:
+            raise TypeError(f'{name} must be a function with its type, but it has no "fun".')
+        definition = Definition(given["fun"], jac=given.get("jac"), args=args, tensor=tensor)
+        return _Limited(definition, 0.0, 0.0 if kind == "eq" else np.inf)
     if not isinstance(given, LinearConstraint | NonlinearConstraint):
         raise TypeError(f"{name} must be a LinearConstraint, a NonlinearConstraint or a dict, not {given!r:.80}.")
     if np.any(given.keep_feasible):
         raise ValueError(f"{name} sets keep_feasible, but only bounds hold at every point tried. Use those.")
     if isinstance(given, NonlinearConstraint):
-        return given.fun, given.jac, (), given.lb, given.ub
+        # "2-point" is SciPy's default, so with tensors it does not turn autograd off.
+        jac = None if given.jac == "2-point" else given.jac
+        return _Limited(Definition(given.fun, jac=jac, tensor=tensor), given.lb, given.ub)
     matrix = sparse.csr_array(given.A) if sparse.issparse(given.A) else np.asarray(given.A)
     if matrix.shape[1] != variables:
         raise ValueError(f"{name} has a matrix with {matrix.shape[1]} columns, but x0 has {variables} entries.")
-    return lambda x: matrix @ x, lambda x: matrix, (), given.lb, given.ub
+    return _Limited(Definition(lambda x: matrix @ x, jac=lambda x: matrix), given.lb, given.ub)
 
 
-def read_bounds(bounds: Any, x: Array) -> Box:
+def read_bounds(bounds: BoundsLike, x: Array) -> Box:
     """The bounds, with one entry for each variable."""
     if bounds is None:
         box = Box(-np.inf, np.inf)

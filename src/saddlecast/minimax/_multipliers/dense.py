@@ -21,7 +21,9 @@ class DenseIteration(Iteration):
 
     def step(self, kkt: KKTResidual) -> tuple[Array, Array] | None:
         self.prepare(kkt)
-        old, lagrangian, box = self.point, self.lagrangian, self.problem.box
+        old = self.point
+        lagrangian = self.lagrangian
+        box = self.problem.box
         assert old.jacobian is not None
         hessian = self.hessian.matrix()
         subproblem = Subproblem(lagrangian, old.jacobian, hessian, (box.lower - old.x, box.upper - old.x))

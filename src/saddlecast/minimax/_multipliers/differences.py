@@ -1,17 +1,18 @@
 """Jacobians from function values that are exact but for rounding."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from saddlecast._core.checks import Array
 from saddlecast.minimax._calls import NotFiniteError
-from saddlecast.minimax.sets import Box
+
+from .domain import Domain
 
 EPSILON = float(np.finfo(float).eps)
 
 _RELATIVE_STEP = float(np.cbrt(EPSILON))
+_MAX_RELATIVE_STEP = 3e-3  # However few digits a distant origin leaves. Tuned.
 _ATTEMPTS = 8  # Steps tried for each column. Tuned.
 _RANGE = 1e12  # How much longer than the default a step may grow. Tuned.
 _FLAT = 1e-2  # A secant under this fraction of the opposite one marks a flat side. Tuned.
@@ -25,10 +26,13 @@ class FiniteDifferences:
     until the first or the second difference, relative to F, has the size that it has in a well-scaled problem.
     """
 
-    def __init__(self, evaluate: Callable[[Array], Array], box: Box) -> None:
-        self._evaluate, self._box = evaluate, box
+    def __init__(self, evaluate: Callable[[Array], Array], domain: Domain) -> None:
+        self._evaluate = evaluate
+        self._domain = domain
+        self._box = domain.box
         self._term_size = 0.0
-        self.steps = np.zeros(box.lower.size)
+        self._relative_step = _RELATIVE_STEP
+        self.steps = np.zeros(domain.origin.size)
 
     def jacobian(self, x: Array, values: Array) -> tuple[Array, Array]:
         """The Jacobian at x, where the functions take these values, and the rounding errors of its entries."""
@@ -37,17 +41,25 @@ class FiniteDifferences:
         jacobian = np.zeros((values.size, x.size))
         for index in np.flatnonzero(self._box.lower < self._box.upper).tolist():
             jacobian[:, index] = self._column(x, values, index, magnitudes)
-        terms = np.abs(jacobian) @ np.abs(x)
+        terms = np.abs(jacobian) @ self._domain.sizes(x)
         # In an exact fit every function is level with the largest, whose own terms may happen to be zero.
         self._term_size = terms[values.max() - values <= _RELATIVE_STEP * terms].max()
-        return jacobian, np.outer(EPSILON * (np.abs(values) + terms), np.where(self.steps > 0, 1 / self.steps, 0.0))
+        # Far from zero the variables have fewer digits to spare, which acts as a larger ε.
+        lost = np.abs(jacobian) @ np.abs(self._domain.origin)
+        precision = EPSILON * (1 + lost.max() / (magnitudes + terms).max())
+        self._relative_step = min(float(np.cbrt(precision)), _MAX_RELATIVE_STEP)
+        rounding = EPSILON * (np.abs(values) + terms + lost)
+        return jacobian, np.outer(rounding, np.where(self.steps > 0, 1 / self.steps, 0.0))
 
     def _column(self, x: Array, values: Array, index: int, magnitudes: Array) -> Array:
         to_bounds = x[index] - self._box.lower[index], self._box.upper[index] - x[index]
-        default = _RELATIVE_STEP * abs(x[index])
+        relative_step = self._relative_step
+        size = abs(x[index] - self._domain.origin[index])
+        default = relative_step * size
         shortest = 1e3 * EPSILON * abs(x[index])  # x + step keeps three digits of the step.
-        longest = min(max(to_bounds) / 2, _RANGE * max(default, _RELATIVE_STEP))
-        step, column = self.steps[index] or default or _RELATIVE_STEP, None
+        longest = min(max(to_bounds) / 2, _RANGE * max(default, relative_step))
+        step = self.steps[index] or default or relative_step
+        column = None
         for _ in range(_ATTEMPTS):
             step = min(max(step, shortest), longest)
             earlier = column
@@ -59,15 +71,15 @@ class FiniteDifferences:
                 step = longest = step / 100
                 continue
             # Where x and F are both zero, every step looks long. One that a shorter step confirms was short enough.
-            shortened = x[index] == 0 and step < self.steps[index]
+            shortened = size == 0 and step < self.steps[index]
             if shortened and earlier is not None and np.abs(column - earlier).max() < 1e-4 * np.abs(column).max():
                 return earlier
             self.steps[index] = step
             # Each ratio is proportional to the step, and is 1 at the ideal one (derived). The thresholds are tuned.
             # Over 30, the step is cut to make the ratio 1, by at most 1e4 at a time. Under 0.1 it is lengthened to make
             # it 0.3; past the default step, where a weak variable is likelier than a short step, under 3e-3 to 0.03.
-            first_ratio = (np.abs(column) * step / magnitudes).max() / _RELATIVE_STEP
-            second_ratio = np.sqrt((np.abs(second_difference) / magnitudes).max()) / _RELATIVE_STEP
+            first_ratio = (np.abs(column) * step / magnitudes).max() / relative_step
+            second_ratio = np.sqrt((np.abs(second_difference) / magnitudes).max()) / relative_step
             larger_ratio = max(first_ratio, second_ratio)
             if second_ratio > 30 and step > shortest:
                 step = longest = step / min(second_ratio, 1e4)
@@ -121,13 +133,13 @@ class FiniteDifferences:
         return parabola
 
 
-def complex_step(call: Callable[[np.ndarray], Any], x: Array) -> Array:
+def complex_step(call: Callable[[np.ndarray], object], x: Array) -> Array:
     """The Jacobian of an analytic function, Im F(x + ih·eⱼ)/h. Nothing cancels, so any tiny h is exact to rounding."""
     columns = []
     for index, step in enumerate(1e-30 * np.clip(np.abs(x), 1e-30, None)):
         moved = x.astype(complex)
         moved[index] += 1j * step
-        values = np.atleast_1d(call(moved))
+        values = np.atleast_1d(np.asarray(call(moved)))
         if not np.iscomplexobj(values):
             raise TypeError('With jac="cs", fun must return complex values at a complex point.')
         columns.append(values.imag / step)

@@ -1,7 +1,6 @@
 """Feasibility restoration. The least violation, min over x of maxᵢ wᵢcᵢ(x), is itself a finite maximum."""
 
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,10 +10,10 @@ from saddlecast._core.outcome import Status
 from saddlecast.minimax._calls import NotFiniteError
 from saddlecast.minimax._monitor import Monitor
 
-from .functions import BudgetExhaustedError
+from .functions import BudgetExhaustedError, Definition, Matrix
 from .outer_loop import OuterLoop
 from .points import Linearisation
-from .problem import Problem
+from .problem import FiniteMaximum
 from .scaling import constraint_ranges
 
 # These are tuned.
@@ -44,24 +43,28 @@ def run_with_restoration(loop: OuterLoop, tol: float, monitor: Monitor) -> Statu
     return status
 
 
-def _least_violation(problem: Problem, start: Linearisation, tol: float) -> tuple[Array, Array, bool]:
+def _least_violation(problem: FiniteMaximum, start: Linearisation, tol: float) -> tuple[Array, Array, bool]:
     """The point, the constraints' multipliers, and whether it is a minimum at which they are still broken."""
-    lengths = np.where(start.x == 0, np.abs(start.x).max() or 1.0, np.abs(start.x))
-    ranges, sources = constraint_ranges(start, lengths), problem.sources[1:]
+    sizes = problem.domain.sizes(start.x)
+    lengths = np.where(sizes == 0, sizes.max() or 1.0, sizes)
+    ranges = constraint_ranges(start, lengths)
+    sources = problem.sources[1:]
     weights = 1 / np.where(ranges > 0, ranges, 1.0)
 
     def violations(x: Array) -> Array:
         return weights * np.concatenate([each.rows(each.functions.evaluate(x).values) for each in problem.constraints])
 
-    def jacobian(x: Array) -> Any:
+    def jacobian(x: Array) -> Matrix:
         normals = problem.normals([source.differentiate(x, source.evaluate(x)).matrix for source in sources])
         return sparse.diags_array(weights) @ normals
 
     x = start.x + problem.random_step(start.x, _NUDGE * lengths)
     exact = not any(source.differenced for source in sources)
-    loop = OuterLoop(Problem(violations, x, jac=jacobian if exact else None, bounds=problem.box), None)
+    restoration = FiniteMaximum(Definition(violations, jac=jacobian if exact else None), x, bounds=problem.box)
+    restoration.domain.origin = problem.domain.origin
+    loop = OuterLoop(restoration, None)
     with closing(Monitor(lambda state: state.value is not None and state.value <= _FEASIBLE, False)) as monitor:
         status = loop.run(min(max(tol, 1e-8), 1e-6), monitor)
     point, multipliers, kkt = loop.best
-    broken = point.worst > (kkt.accuracy if kkt.noise else _FEASIBLE)
+    broken = point.worst > (kkt.accuracy if kkt.noise else max(_FEASIBLE, kkt.rounding))
     return point.x, weights * multipliers, status is Status.CONVERGED and broken

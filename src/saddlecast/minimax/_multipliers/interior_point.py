@@ -1,6 +1,7 @@
 """An interior-point method for the subproblem, whose cost does not depend on how much the active set changes."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import dsyrk
@@ -12,9 +13,16 @@ from .cholesky import factorise
 from .lagrangian import AugmentedLagrangian
 
 _Pair = tuple[Array, Array]
-_Direction = tuple[Array, Array, Array]  # The changes in d, in the multipliers and in the slacks.
 
 _ITERATIONS = 60  # Tuned.
+
+
+class _Direction(NamedTuple):
+    """The changes in d, in the multipliers and in the slacks."""
+
+    step: Array
+    multipliers: Array
+    slacks: Array
 
 
 class CentralPath:
@@ -28,12 +36,17 @@ class CentralPath:
         self, lagrangian: AugmentedLagrangian, values: Array, jacobian: Array, hessian: Array, bounds: _Pair
     ) -> None:
         cases, scales = lagrangian.cases, lagrangian.scales
-        values, jacobian = scales * values, scales[:, None] * jacobian
-        self._lagrangian, self._values, self._jacobian, self._hessian = lagrangian, values, jacobian, hessian
-        size, limits = len(hessian), np.concatenate([-bounds[0], bounds[1]])
+        self._lagrangian = lagrangian
+        self._values = values = scales * values
+        self._jacobian = jacobian = scales[:, None] * jacobian
+        self._hessian = hessian
+        size = len(hessian)
+        limits = np.concatenate([-bounds[0], bounds[1]])
         bounded = np.flatnonzero(np.isfinite(limits))
         # Bound k says that signs[k]·d[columns[k]] ≤ limits[k].
-        self._columns, self._signs, self._limits = bounded % size, np.where(bounded < size, -1.0, 1.0), limits[bounded]
+        self._columns = bounded % size
+        self._signs = np.where(bounded < size, -1.0, 1.0)
+        self._limits = limits[bounded]
 
         gaps = np.append(values[:cases].max() - values[:cases], np.abs(values[cases:]))
         scale = max(np.median(gaps[:cases]), values[cases:].max(initial=0)) + 1 / lagrangian.penalty
@@ -62,13 +75,16 @@ class CentralPath:
         affine = newton(-products)
 
         def corrector(centring: float, length: float) -> _Direction:
-            return newton(centring * products.mean() - products - length * affine[1] * affine[2])
+            return newton(centring * products.mean() - products - length * affine.multipliers * affine.slacks)
 
         return predictor_corrector(affine, corrector, self._max_length, self._complementarity)
 
     def _factorise(self) -> Callable[[Array], _Direction]:
         """Newton's step in d, the multipliers and the slacks, as a function of the change wanted in their products."""
-        lagrangian, jacobian, step, count = self._lagrangian, self._jacobian, self._step, len(self._values)
+        lagrangian = self._lagrangian
+        jacobian = self._jacobian
+        step = self._step
+        count = len(self._values)
         y, bound_multipliers = np.split(self._multipliers, [count])
         gaps, bound_slacks = np.split(self._slacks, [count])
         # Eliminating the slacks and multipliers leaves normal equations in d, with these diagonal weights.
@@ -95,7 +111,7 @@ class CentralPath:
             d_y = np.sqrt(row_weights) * (rows @ d_step + row_side)
             d_bounds = bound_weights * (self._signs * d_step[self._columns] + bound_residuals + bound_targets)
             d_multipliers = np.concatenate([d_y, d_bounds])
-            return d_step, d_multipliers, (target - self._slacks * d_multipliers) / self._multipliers
+            return _Direction(d_step, d_multipliers, (target - self._slacks * d_multipliers) / self._multipliers)
 
         return newton
 
@@ -105,7 +121,9 @@ class CentralPath:
 
     def _max_length(self, direction: _Direction) -> float:
         """The greatest length that keeps the multipliers and the slacks from going negative."""
-        return 1 / max(1e-300, (-direction[1] / self._multipliers).max(), (-direction[2] / self._slacks).max())
+        multipliers_rate = (-direction.multipliers / self._multipliers).max()
+        slacks_rate = (-direction.slacks / self._slacks).max()
+        return 1 / max(1e-300, multipliers_rate, slacks_rate)
 
     def _complementarity(self, direction: _Direction, length: float) -> float:
-        return (self._multipliers + length * direction[1]) @ (self._slacks + length * direction[2])
+        return (self._multipliers + length * direction.multipliers) @ (self._slacks + length * direction.slacks)

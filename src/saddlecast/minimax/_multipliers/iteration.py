@@ -10,7 +10,7 @@ from saddlecast.minimax._calls import NotFiniteError
 from .hessian import ScaledLBFGS
 from .lagrangian import AugmentedLagrangian
 from .points import Evaluation, Linearisation
-from .problem import Problem
+from .problem import FiniteMaximum
 from .scaling import ConstraintScaling, column_floor, constraint_ranges
 from .stationarity import KKTResidual, safe_divide
 
@@ -25,26 +25,31 @@ class Iteration(ABC):
     weight p are both in units of 1/F, and nothing depends on the units of x. The rules for α and p are tuned.
     """
 
-    def __init__(self, problem: Problem, start: Linearisation) -> None:
-        self.problem, self.point = problem, start
+    def __init__(self, problem: FiniteMaximum, start: Linearisation) -> None:
+        self.problem = problem
+        self.point = start
+        self.struggled = False
+        """Whether the latest step had a line search of very many trials, as one through noise does."""
+        sizes = problem.domain.sizes(start.x)
         values = start.values[: start.cases]
         self.multipliers = np.pad(np.full(values.size, 1 / values.size), (0, start.values.size - values.size))
         norms = start.function_norms(self.multipliers)
         # The first steps are 1% of x, or as long as it takes to meet the constraints.
-        fraction = safe_divide(start.violations, constraint_ranges(start, start.x)).max(initial=1e-2)
-        scale = max(start.worst - np.median(values), fraction * np.linalg.norm(norms * start.x))
-        magnitude, noise = abs(start.worst), problem.noise[values.argmax()]
+        fraction = safe_divide(start.violations, constraint_ranges(start, sizes)).max(initial=1e-2)
+        scale = max(start.worst - np.median(values), fraction * np.linalg.norm(norms * sizes))
+        magnitude = abs(start.worst)
+        noise = problem.noise[values.argmax()]
         self.initial_scale = max(scale if scale > 1e-6 * magnitude else 1e-2 * magnitude, 1e3 * noise) or 1.0
         """A guess at how far the maximum can fall, from which α and p start."""
         self.proximal_weight = 1 / self.initial_scale
         self.penalty = self.proximal_weight / min(values.size, start.x.size)
         # A column that symmetry makes zero would leave its variable's step unlimited, so it takes the largest norm.
-        vanishing = (start.x == 0) & (norms < 1e-13 * norms.max())
-        self._scaling = ConstraintScaling(start, np.where(vanishing, 0.0, norms), self.initial_scale)
+        vanishing = (sizes == 0) & (norms < 1e-13 * norms.max())
+        self._scaling = ConstraintScaling(start, sizes, np.where(vanishing, 0.0, norms), self.initial_scale)
         self._column_norms = norms
         self._rescale(norms)
         largest = self._column_norms.max()
-        self._column_norms[(start.x == 0) & (self._column_norms < 1e-13 * largest)] = largest
+        self._column_norms[(sizes == 0) & (self._column_norms < 1e-13 * largest)] = largest
         self.forget_curvature()
         self.multipliers = self._lagrangian().update_multipliers(start.values)
 
@@ -64,7 +69,8 @@ class Iteration(ABC):
 
     def _rescale(self, function_norms: Array) -> None:
         """Update w and s. s rises at once, and falls by at most half."""
-        self._weights = self._scaling.weights(self.point, function_norms)
+        sizes = self.problem.domain.sizes(self.point.x)
+        self._weights = self._scaling.weights(self.point, sizes, function_norms)
         self._column_norms = np.max(
             [function_norms, self._column_norms / 2, column_floor(self.point, self._weights)], 0
         )
@@ -77,7 +83,8 @@ class Iteration(ABC):
         return trial
 
     def _lagrangian(self) -> AugmentedLagrangian:
-        point, proximal = self.point, self.proximal_weight * self._column_norms**2
+        point = self.point
+        proximal = self.proximal_weight * self._column_norms**2
         scales = np.append(np.ones(point.cases), self._weights)
         return AugmentedLagrangian(self.multipliers, point.cases, self.penalty, scales, point.x, proximal, point.worst)
 

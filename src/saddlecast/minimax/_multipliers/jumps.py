@@ -48,7 +48,9 @@ def _find_jump(
     The five close in on the largest weighted fourth difference. Each halving of their spacing divides it by 16 where
     the values are smooth and by 2 at a kink, and leaves it at a jump, of which it is 3 times the height.
     """
-    start, spacing, sizes = distances[0], distances[1] - distances[0], []
+    start = distances[0]
+    spacing = distances[1] - distances[0]
+    sizes = []
     negligible = max(negligible, 1e-10 * (np.abs(samples - samples[0]) @ weights).max() / (4 * spacing))
     for _ in range(HALVINGS):
         differences = np.abs(np.diff(samples, 4, axis=0))

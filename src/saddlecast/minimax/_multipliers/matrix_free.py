@@ -13,6 +13,7 @@ from .stationarity import KKTResidual, safe_divide
 
 _MAX_INNER, _REDUCTION = 50, 0.1  # The inner solve ends after this many steps, or this reduction of ‖∇ψ‖. Tuned.
 _BALANCE, _BALANCE_IF_HARD = 1.0, 100.0  # For `update_penalty`. A large α makes the inner solve harder. Tuned.
+_MANY_TRIALS = 15  # A line search that takes more ends the inner solve. Tuned.
 _ARMIJO, _WOLFE = 1e-4, 0.9  # Cited: c₁ and c₂ of the Wolfe conditions, as in SciPy's `line_search`.
 
 
@@ -32,7 +33,8 @@ class MatrixFreeIteration(Iteration):
         self.prepare(kkt)
         old = self.point
         first = inner = self._inner_iterate(old, *self.lagrangian.at(old.x, old.values))
-        tolerance, solved, failed = None, False, False
+        tolerance = None
+        solved = failed = self.struggled = False
         for _ in range(_MAX_INNER):
             residual = self.problem.box.tangent(inner.point.x, -inner.gradient)
             size = np.linalg.norm(safe_divide(residual, np.maximum(kkt.gradient_scales, self._column_norms)))
@@ -46,12 +48,14 @@ class MatrixFreeIteration(Iteration):
                 break
             self.hessian.update(found.point.x - inner.point.x, found.gradient - inner.gradient, self._column_norms**2)
             inner, self.point = found, found.point
+            if self.struggled:
+                break
         if failed and inner is first and np.array_equal(inner.multipliers, self.multipliers):
             return None
         secant = self.advance(old, inner.multipliers)
         balance = _BALANCE if solved else _BALANCE_IF_HARD
         limit = 1e-9 / max(kkt.value_error, 1e-300)  # An error δ in F moves y⁺ by αδ.
-        if kkt.noise:
+        if kkt.noise or self.problem.domain.origin.any():  # Either leaves too few digits for so strict a limit.
             limit = max(limit, 1 / np.sqrt(kkt.value_error * kkt.value_range))
         self.update_penalty(max(first.value - inner.value, 0), balance=balance, growth=2, limit=limit)
         self.proximal_weight = max(self.proximal_weight / 4, 1e-14 * self.penalty)
@@ -71,8 +75,10 @@ class MatrixFreeIteration(Iteration):
     def _line_search(self, start: _InnerIterate, direction: Array, value_error: float) -> _InnerIterate | None:
         """A point on the projected path that meets the Wolfe conditions, or failing that Armijo's alone."""
         origin, best = start.point.x, None
-        length, low, high = 1.0, 0.0, np.inf
-        for _ in range(MAX_BACKTRACKS):
+        length = 1.0
+        low, high = 0.0, np.inf
+        for trials in range(MAX_BACKTRACKS):
+            self.struggled = trials > _MANY_TRIALS
             x = self.problem.box.project(origin + length * direction)
             if np.array_equal(x, origin if best is None else best.point.x):
                 break

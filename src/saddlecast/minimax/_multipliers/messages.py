@@ -7,7 +7,9 @@ from .stationarity import KKTResidual
 
 
 def describe(status: Status, point: Linearisation, kkt: KKTResidual, *, tol: float, evaluations: int) -> str:
-    measure, value, violation = kkt.stationarity, point.worst, point.violations.max(initial=0.0)
+    measure = kkt.stationarity
+    value = point.worst
+    violation = point.violations.max(initial=0.0)
     broken = (
         f" A constraint is broken by {violation:.2g}." if kkt.infeasibility > tol or (kkt.noise and violation) else ""
     )

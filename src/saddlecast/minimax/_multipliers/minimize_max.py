@@ -1,35 +1,35 @@
 """The least possible maximum of finitely many smooth functions."""
 
-from collections.abc import Callable
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlecast._core.checks import count, real
 from saddlecast._core.outcome import Status, warn
+from saddlecast.minimax._autograd import is_tensor
 from saddlecast.minimax._calls import NotFiniteError
 from saddlecast.minimax._monitor import Callback, Monitor
 from saddlecast.minimax._results import WorstCaseResult
 
 from .active_set import identify_active_set
+from .constraints import BoundsLike, ConstraintsLike
 from .feasibility import run_with_restoration
-from .functions import BudgetExhaustedError
+from .functions import BudgetExhaustedError, Definition, Function
 from .messages import describe
 from .outer_loop import OuterLoop
-from .problem import Problem
+from .problem import FiniteMaximum
 
 
 def minimize_max(
-    fun: Callable[..., Any],
+    fun: Function,
     x0: ArrayLike,
     *,
     args: tuple = (),
-    jac: Callable[..., Any] | bool | str | None = None,
-    vjp: Callable[..., ArrayLike] | None = None,
-    bounds: Any = None,
-    constraints: Any = (),
+    jac: Function | bool | str | None = None,
+    vjp: Function | None = None,
+    bounds: BoundsLike = None,
+    constraints: ConstraintsLike = (),
     tol: float = 1e-8,
     max_evaluations: int | None = None,
     callback: Callback | None = None,
@@ -38,15 +38,17 @@ def minimize_max(
     """Minimise the largest of several smooth functions: min over x of maxᵢ Fᵢ(x).
 
     This is a proximal method of multipliers with a quasi-Newton inner solve. It has no step sizes to choose, and the
-    units of the functions, the constraints and each variable do not matter. Like any local method it finds a
-    stationary point, which is the global minimum when the problem is convex.
+    units of the functions and the constraints, and each variable's unit and origin, do not matter. Like any local
+    method it finds a stationary point, which is the global minimum when the problem is convex.
 
     Values that are rounded or noisy are found to be so. The run then goes as far as the noise allows, and its result
     gives the `noise` and the `accuracy`.
 
     Args:
         fun: `fun(x, *args)` returns the vector F(x). It may give NaN or infinity where it is not defined.
-        x0: The start, a vector. One outside the bounds is moved onto them.
+        x0: The start, a vector. One outside the bounds is moved onto them. If it is a PyTorch tensor, `fun` and the
+            nonlinear constraints get tensors of its precision on its device, and autograd gives the derivatives that
+            you do not. The result holds NumPy arrays all the same.
         args: Further arguments for `fun`, `jac` and `vjp`.
         jac: The Jacobian, with a row for each function. A function `jac(x, *args)` may return an array, a sparse
             matrix or a `LinearOperator`. `True` says that `fun` returns the pair (values, Jacobian). `None`,
@@ -85,14 +87,15 @@ def minimize_max(
         array([2., 2.])
     """
     budget = None if max_evaluations is None else count("max_evaluations", max_evaluations)
-    problem = Problem(fun, x0, jac=jac, vjp=vjp, args=args, bounds=bounds, constraints=constraints)
+    definition = Definition(fun, jac=jac, vjp=vjp, args=args, tensor=x0 if is_tensor(x0) else None)
+    problem = FiniteMaximum(definition, x0, bounds=bounds, constraints=constraints)
     result = find_minimum(problem, tol=tol, budget=budget, monitor=Monitor(callback, progress))
     if result.status not in (Status.CONVERGED, Status.STOPPED):
         warn(result.message)
     return result
 
 
-def find_minimum(problem: Problem, *, tol: float, budget: int | None, monitor: Monitor) -> WorstCaseResult:
+def find_minimum(problem: FiniteMaximum, *, tol: float, budget: int | None, monitor: Monitor) -> WorstCaseResult:
     """The run itself, which leaves any warning to its caller."""
     with closing(monitor), np.errstate(all="ignore"):
         tol = real("tol", tol, low=0, high=1)

@@ -33,8 +33,12 @@ def scatter(along: Line, watched: NDArray[np.bool_], shortest: float, longest: f
         longest: The stretch after which a value that has not changed is taken for a constant.
     """
     origin = along(0.0)
-    noise, pending, stretch = np.zeros_like(origin), np.ones_like(watched), shortest
-    moved, flat, edge = ~pending, ~pending, 0.0
+    noise = np.zeros_like(origin)
+    pending = np.ones_like(watched)  # The values whose scatter is still to be measured.
+    moved = np.zeros_like(watched)  # Those that have changed on some stretch.
+    flat = np.zeros_like(watched)  # Those that did not change on the shortest one.
+    edge = 0.0  # The stretch on which a flat value first changed.
+    stretch = shortest
     with suppress(NotFiniteError):
         while stretch <= longest and (pending & watched).any():
             changed = pending & (along(stretch) != origin)

@@ -9,7 +9,7 @@ from .functions import Functions
 from .jumps import jumps
 from .noise import Line, scatter
 from .points import Linearisation
-from .problem import Problem
+from .problem import FiniteMaximum
 from .stationarity import KKTResidual
 
 # These are tuned.
@@ -21,7 +21,7 @@ _COARSEST = 1e-3  # Jumps are sought up to this fraction of a value's size, here
 class NoiseWatch:
     """Keeps the `noise` of each of the user's functions near its true level. Too low a level can zero any slope."""
 
-    def __init__(self, problem: Problem, start: Linearisation) -> None:
+    def __init__(self, problem: FiniteMaximum, start: Linearisation) -> None:
         self._problem, self._lowerings = problem, 0
         self._first = dict(zip(problem.sources, (output.values for output in start.outputs), strict=True))
 
@@ -49,7 +49,7 @@ class NoiseWatch:
             found = self._scatter(source, point.x, lengths, watched) if rough else np.zeros(source.size)
             if stepped and weights.any():
                 along, threshold = self._line(source, point.x, lengths), max(negligible, 100 * weights @ found)
-                coarsest = _COARSEST * weights @ np.maximum(np.abs(output.values), np.abs(self._first[source]))
+                coarsest = _COARSEST * float(weights @ np.maximum(np.abs(output.values), np.abs(self._first[source])))
                 found = np.maximum(found, jumps(along, output.values, weights, threshold, coarsest))
             if source is problem.functions:  # They share their units, so none is trusted further than the largest.
                 found = np.maximum(found, found[watched].max())

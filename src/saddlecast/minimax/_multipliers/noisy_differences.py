@@ -7,7 +7,8 @@ import numpy as np
 
 from saddlecast._core.checks import Array
 from saddlecast.minimax._calls import NotFiniteError
-from saddlecast.minimax.sets import Box
+
+from .domain import Domain
 
 # All of these are tuned.
 _ATTEMPTS = 16  # Steps tried for each column.
@@ -40,9 +41,11 @@ class NoisyDifferences:
     adjusted until the two are alike, and their sum is the error of the entry.
     """
 
-    def __init__(self, evaluate: Callable[[Array], Array], box: Box) -> None:
-        self._evaluate, self._box = evaluate, box
-        self.steps = np.zeros(box.lower.size)
+    def __init__(self, evaluate: Callable[[Array], Array], domain: Domain) -> None:
+        self._evaluate = evaluate
+        self._domain = domain
+        self._box = domain.box
+        self.steps = np.zeros(domain.origin.size)
 
     def jacobian(self, x: Array, values: Array, noise: Array) -> tuple[Array, Array]:
         """The Jacobian at x, where the functions take these values, and the errors of its entries."""
@@ -52,12 +55,14 @@ class NoisyDifferences:
         return jacobian, errors
 
     def _column(self, x: Array, values: Array, noise: Array, index: int) -> tuple[Array, Array]:
-        size, noisy = abs(x[index]), noise > 0
+        size = abs(x[index] - self._domain.origin[index])
+        noisy = noise > 0
         room = max(x[index] - self._box.lower[index], self._box.upper[index] - x[index])
         longest = min(room / 4, _LONGEST_STEP * max(size, 1))
         # Values that are rounded to so many digits grow noisier as they grow, so a step may not change them by more.
         allowed = np.maximum(np.maximum(np.abs(values), abs(values.max())), 1e3 * noise) + values.max() - values
-        step, found = min(self.steps[index] or _FIRST_STEP * (size or 1), longest), None
+        step = min(self.steps[index] or _FIRST_STEP * (size or 1), longest)
+        found = None
         for _ in range(_ATTEMPTS):
             try:
                 stencil, changes = self._sample(x, values, index, step)

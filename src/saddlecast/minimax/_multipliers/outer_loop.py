@@ -1,5 +1,7 @@
 """The loop of `minimize_max`: termination, restarts, and the watch for noise."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +15,9 @@ from .dense import DenseIteration
 from .functions import BudgetExhaustedError
 from .matrix_free import MatrixFreeIteration
 from .noise_watch import NoiseWatch
+from .origin import origin_at_end, origin_at_start
 from .points import Linearisation
-from .problem import Problem
+from .problem import FiniteMaximum
 from .stationarity import KKTResidual, StationarityTest
 
 # All of these are tuned.
@@ -36,11 +39,24 @@ class _State(NamedTuple):
         return float(self.multipliers[self.point.cases :] @ self.point.violations)
 
 
+@dataclass
+class _Progress:
+    """What a descent has achieved, and how many iterations it has gone without more."""
+
+    lowest: _State
+    least_residual: float
+    idle: int = 0  # Iterations in which neither the value nor the residual fell.
+    slow: int = 0  # Iterations in which the residual did not.
+    restarts: int = 0  # Restarts since either fell.
+    rises: int = 0  # Iterations in a row in which the multipliers of broken constraints grew.
+
+
 class OuterLoop:
     """One run from one start."""
 
-    def __init__(self, problem: Problem, budget: int | None) -> None:
-        self.problem, functions = problem, problem.functions
+    def __init__(self, problem: FiniteMaximum, budget: int | None) -> None:
+        self.problem = problem
+        functions = problem.functions
         functions.budget = budget or np.inf
         start = problem.at(problem.start)
         dense = start.jacobian is not None and start.x.size <= _MAX_DENSE_VARIABLES
@@ -56,7 +72,11 @@ class OuterLoop:
         """Iterate until there is a reason to stop. `INFEASIBLE` means only that it failed to meet the constraints."""
         monitor.record(self.problem.functions.evaluations, self.best.kkt.stationarity, self.best.point.worst)
         try:
+            if self._move_origin(origin_at_start, tol):
+                self.restart_at(self.best.point.x)
             status = self._iterate(tol, monitor)
+            if status in (Status.CONVERGED, Status.STALLED) and self._move_origin(origin_at_end, tol):
+                status = self._iterate(tol, monitor)
         except BudgetExhaustedError:
             status = Status.EXHAUSTED
         except NotFiniteError:  # A vector–Jacobian product failed at a point where an earlier one had not.
@@ -87,17 +107,34 @@ class OuterLoop:
             pass
         return status
 
+    def _move_origin(self, choose: Callable[[Linearisation, KKTResidual, Array], Array], tol: float) -> bool:
+        """Choose the origin anew at the best point. If it moves, so do the scales of the test and of differences."""
+        problem = self.problem
+        point, multipliers, kkt = self.best
+        if kkt.noise > tol * kkt.value_range:  # The noise sets the accuracy, and the sizes do not.
+            return False
+        origin = choose(point, kkt, problem.domain.origin)
+        moved = origin != problem.domain.origin
+        if not moved.any():
+            return False
+        problem.domain.origin = origin
+        for source in problem.sources:
+            source.differences.steps[moved] = 0.0
+        if problem.differenced:
+            point = problem.at(point.x)
+        self._iteration.point = point
+        self._iteration.multipliers = multipliers
+        self._test = StationarityTest(problem, point, multipliers)
+        self.best = self._state()
+        return True
+
     def _descend(self, tol: float, monitor: Monitor) -> Status | None:
         """Iterate at one level of noise. None means that the level has changed."""
-        test, state = self._test, self.best
-        lowest, least_residual, idle, restarts, rises, slow = state, state.kkt.stationarity, 0, 0, 0, 0
+        state = self.best
+        progress = _Progress(state, state.kkt.stationarity)
         while True:
-            if idle >= _PATIENCE:
-                state = state._replace(kkt=test.probe_coordinates(state.point, state.multipliers, tol))
-            elif state.kkt.stationarity <= tol:
-                state = state._replace(kkt=test.verify(state.point, state.multipliers))
-            if state.point is self.best.point and state.multipliers is self.best.multipliers:
-                self.best = state  # It may have been measured more carefully just now.
+            stuck = progress.idle >= _PATIENCE
+            state = self._measured(state, tol, stuck=stuck)
             if state.kkt.stationarity <= tol:
                 if self._revise_noise(state, tol, rough=self._rough(state, tol)):
                     return None
@@ -105,46 +142,88 @@ class OuterLoop:
                 return Status.STALLED if self._saw_no_change() else Status.CONVERGED
             if status := self._reason_to_stop(state, monitor):
                 return status
-            if idle >= _PATIENCE:
+            if stuck:
                 if self._revise_noise(self.best, tol, rough=True):
                     return None
-                if restarts == _MAX_RESTARTS:
+                if progress.restarts == _MAX_RESTARTS:
                     return Status.STALLED
-                if restarts and self._infeasible(self.best, tol):
+                if progress.restarts and self._infeasible(self.best, tol):
                     return Status.INFEASIBLE
-                idle, restarts = 0, restarts + 1
-                if restarts == 1:
-                    self._iteration.forget_curvature()
-                else:
-                    self._iteration = type(self._iteration)(self.problem, self.best.point)
-                    state = self._state()
+                state = self._restart(state, progress)
 
             secant = self._iteration.step(state.kkt)
             if secant is None:
-                idle = _PATIENCE
+                progress.idle = _PATIENCE
                 continue
-            test.update(self._iteration.point.x, *secant)
+            self._test.update(self._iteration.point.x, *secant)
             previous, state = state, self._state()
-            point, multipliers, kkt = state
-            y, evaluations = multipliers[: point.cases], self.problem.functions.evaluations
-            monitor.advance(evaluations, kkt.stationarity, point.worst, x=point.x, y=y, z=point.x)
-            idle, decrease = idle + 1, self._decrease(lowest, state)
-            slow = 0 if kkt.stationarity < 0.7 * least_residual else slow + 1
-            if decrease > 10 * kkt.value_error or kkt.stationarity < 0.7 * least_residual:
-                lowest, least_residual = state if decrease > 0 else lowest, min(least_residual, kkt.stationarity)
-                idle = restarts = 0
-            decrease = self._decrease(self.best, state)
-            if decrease > 0 if abs(decrease) > kkt.value_error else kkt.stationarity < self.best.kkt.stationarity:
-                self.best = state
+            self._report(state, monitor)
+            self._note(state, progress)
+
             # Where the constraints cannot be met, their multipliers grow without end.
-            rises = rises + 1 if self._infeasible(state, tol) and state.penalty > previous.penalty else 0
-            if rises == _PATIENCE:
+            rising = self._infeasible(state, tol) and state.penalty > previous.penalty
+            progress.rises = progress.rises + 1 if rising else 0
+            if progress.rises == _PATIENCE:
                 return Status.INFEASIBLE
-            # Between jumps, values can fall by tiny amounts without end, so that the run never stalls.
-            if slow % _SLOW == _SLOW - 1 and not kkt.noise:
-                test.verify(point, multipliers)
-                if test.inconsistent and self._revise_noise(state, tol, rough=False):
-                    return None
+            if not state.kkt.noise and self._found_noise(state, progress, tol):
+                return None
+
+    def _measured(self, state: _State, tol: float, *, stuck: bool) -> _State:
+        """The state, measured more carefully if a verdict is near."""
+        point, multipliers, kkt = state
+        if stuck:
+            kkt = self._test.probe_coordinates(point, multipliers, tol)
+        elif kkt.stationarity <= tol:
+            kkt = self._test.verify(point, multipliers)
+        state = _State(point, multipliers, kkt)
+        if point is self.best.point and multipliers is self.best.multipliers:
+            self.best = state
+        return state
+
+    def _restart(self, state: _State, progress: _Progress) -> _State:
+        """The state to go on from. The first restart forgets the curvature, and later ones everything."""
+        progress.idle = 0
+        progress.restarts += 1
+        if progress.restarts == 1:
+            self._iteration.forget_curvature()
+            return state
+        self._iteration = type(self._iteration)(self.problem, self.best.point)
+        return self._state()
+
+    def _report(self, state: _State, monitor: Monitor) -> None:
+        point = state.point
+        y = state.multipliers[: point.cases]
+        monitor.advance(
+            self.problem.functions.evaluations, state.kkt.stationarity, point.worst, x=point.x, y=y, z=point.x
+        )
+
+    def _note(self, state: _State, progress: _Progress) -> None:
+        """Count this iteration as progress or not, and keep it if it is the best."""
+        kkt = state.kkt
+        decrease = self._decrease(progress.lowest, state)
+        residual_fell = kkt.stationarity < 0.7 * progress.least_residual
+        progress.idle += 1
+        progress.slow = 0 if residual_fell else progress.slow + 1
+        if residual_fell or decrease > 10 * kkt.value_error:
+            progress.idle = progress.restarts = 0
+            progress.least_residual = min(progress.least_residual, kkt.stationarity)
+            if decrease > 0:
+                progress.lowest = state
+
+        decrease = self._decrease(self.best, state)
+        values_tie = abs(decrease) <= kkt.value_error
+        improved = kkt.stationarity < self.best.kkt.stationarity if values_tie else decrease > 0
+        if improved:
+            self.best = state
+
+    def _found_noise(self, state: _State, progress: _Progress, tol: float) -> bool:
+        """Look for noise when the run shows a sign of it, long before it would stall."""
+        # Between jumps, values can fall by tiny amounts without end, so that the run never stalls.
+        slow = progress.slow % _SLOW == _SLOW - 1
+        if not (slow or self._iteration.struggled):
+            return False
+        self._test.verify(state.point, state.multipliers)
+        return self._test.inconsistent and self._revise_noise(state, tol, rough=self._iteration.struggled)
 
     def _reason_to_stop(self, state: _State, monitor: Monitor) -> Status | None:
         point = state.point
@@ -169,7 +248,8 @@ class OuterLoop:
 
     def _revise_noise(self, state: _State, tol: float, *, rough: bool, stepped: bool = True) -> bool:
         """Measure the noise. If a level changes, go on from this state's point, with new derivatives."""
-        problem, (point, multipliers, kkt) = self.problem, state
+        problem = self.problem
+        point, multipliers, kkt = state
         noisy_before = [source.noise.any() for source in problem.sources]
         stepped = stepped and (problem.differenced or self._test.inconsistent)
         if not self._watch.revise(point, multipliers, kkt, tol, rough=rough, stepped=stepped):

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
+
+from .functions import Matrix, Output
 
 _PROBES = 4  # Random products for each estimate of the Jacobian's column norms. Tuned.
 
@@ -19,7 +20,7 @@ class Evaluation:
     x: Array
     values: Array
     cases: int
-    outputs: list
+    outputs: list[Output]
     """What each of the user's functions returned, from which its derivatives are taken."""
 
     @property
@@ -43,7 +44,7 @@ class Linearisation(Evaluation):
 
     vjp: Callable[[Array], Array]
     jacobian: Array | None
-    normals: Any
+    normals: Matrix
     """The constraints' rows of J, which are always a matrix, dense or sparse."""
     gradient_error: Callable[[Array], Array]
     """From y to how far finite differences may have moved each entry of Jᵀy."""

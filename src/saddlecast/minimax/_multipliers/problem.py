@@ -1,33 +1,33 @@
 """The whole problem, min over x in a box of max F(x) where c(x) ≤ 0, as one vector of rows."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from saddlecast._core.checks import Array, finite_array
+from saddlecast.minimax._autograd import without_tensors
 from saddlecast.minimax._calls import NotFiniteError
 
-from .constraints import read_bounds, read_constraints
-from .functions import MAX_DENSIFIED, Functions
+from .constraints import BoundsLike, ConstraintsLike, read_bounds, read_constraints
+from .domain import Domain
+from .functions import MAX_DENSIFIED, Definition, Functions, Jacobian, Matrix
 from .points import Evaluation, Linearisation
 
 
-class Problem:
+class FiniteMaximum:
     """The functions and then the constraints. The multipliers are in that order too: y on the simplex, then λ ≥ 0."""
 
     def __init__(
-        self, fun: Callable, x0: ArrayLike, *, bounds: Any = None, constraints: Any = (), **derivatives: Any
+        self, definition: Definition, x0: ArrayLike, *, bounds: BoundsLike = None, constraints: ConstraintsLike = ()
     ) -> None:
-        x = np.atleast_1d(finite_array("x0", x0, ndim=(0, 1)))
+        x = np.atleast_1d(finite_array("x0", without_tensors(x0), ndim=(0, 1)))
         self.box = read_bounds(bounds, x)
         self.start = self.box.project(x)
-        self.functions = Functions(fun, self.box, **derivatives)
+        self.domain = Domain(self.box, origin=np.zeros_like(x))
+        self.functions = Functions("fun", definition, self.domain)
         try:
             with np.errstate(all="ignore"):
-                self.constraints = read_constraints(constraints, self.box, self.start)
+                self.constraints = read_constraints(constraints, self.domain, self.start, definition.tensor)
         except NotFiniteError as error:
             raise ValueError(f"{error} is not finite at x0; start from a point where it is.") from None
         self.sources = [self.functions, *(each.functions for each in self.constraints)]
@@ -51,12 +51,13 @@ class Problem:
         """Add the derivatives to the latest evaluation."""
         x, cases = trial.x, trial.cases
         derivatives = [each.differentiate(x, output) for each, output in zip(self.sources, trial.outputs, strict=True)]
-        own, normals = derivatives[0], self.normals([each.matrix for each in derivatives[1:]])
+        own = derivatives[0]
+        normals = self.normals([each.matrix for each in derivatives[1:]])
         jacobian = own.matrix if isinstance(own.matrix, np.ndarray) else None
         if jacobian is not None and normals.shape[0]:
             # The functions' own matrix shows how much memory the user can spare.
             if sparse.issparse(normals) and normals.shape[0] * x.size <= max(MAX_DENSIFIED, 4 * jacobian.size):
-                normals = normals.toarray()
+                normals = sparse.csr_array(normals).toarray()
             jacobian = None if sparse.issparse(normals) else np.vstack([jacobian, normals])
 
         def vjp(multipliers: Array) -> Array:
@@ -71,7 +72,7 @@ class Problem:
     def at(self, x: Array) -> Linearisation:
         return self.linearise(self.evaluate(x))
 
-    def normals(self, jacobians: list) -> Any:
+    def normals(self, jacobians: list[Jacobian | None]) -> Matrix:
         """The Jacobian of c, from that of each constraint."""
         blocks = [each.normals(jacobian) for each, jacobian in zip(self.constraints, jacobians, strict=True)]
         if any(map(sparse.issparse, blocks)):

@@ -15,18 +15,18 @@ class ConstraintScaling:
     Neither depends on the multipliers λ, whose growth would otherwise feed on itself, nor on any choice of units.
     """
 
-    def __init__(self, start: Linearisation, function_norms: Array, value_scale: float) -> None:
+    def __init__(self, start: Linearisation, sizes: Array, function_norms: Array, value_scale: float) -> None:
         # A variable that starts at zero takes the length over which it changes the functions, or else a constraint.
-        self._lengths = np.where((start.x == 0) & (function_norms > 0), value_scale / function_norms, np.abs(start.x))
+        self._lengths = np.where((sizes == 0) & (function_norms > 0), value_scale / function_norms, sizes)
         if start.values.size > start.cases and not self._lengths.all():
             ranges = constraint_ranges(start, self._lengths)
             slopes = start.constraint_norms(np.where(ranges > 0, 1 / ranges, 0.0))
             self._lengths = np.where((self._lengths == 0) & (slopes > 0), 1 / slopes, self._lengths)
         self.value_range = value_scale / _RANGE_MEMORY
 
-    def weights(self, point: Linearisation, function_norms: Array) -> Array:
+    def weights(self, point: Linearisation, sizes: Array, function_norms: Array) -> Array:
         """w at the next iterate."""
-        self._lengths = np.maximum(np.abs(point.x), _LENGTH_MEMORY * self._lengths)
+        self._lengths = np.maximum(sizes, _LENGTH_MEMORY * self._lengths)
         self.value_range = max(float(np.linalg.norm(function_norms * self._lengths)), _RANGE_MEMORY * self.value_range)
         ranges = constraint_ranges(point, self._lengths)
         return self.value_range / np.where(ranges > 0, ranges, 1.0)

@@ -173,7 +173,8 @@ class Subproblem:
         """The zero of the slope along a line, which is increasing and piecewise linear, by safeguarded Newton steps."""
         lagrangian = self._lagrangian
         curvature = max(float(direction @ self._hessian @ direction), 0.0)
-        low, high, length = 0.0, np.inf, 1.0
+        low, high = 0.0, np.inf
+        length = 1.0
         piece: NDArray[np.bool_] | None = start.multipliers > 0
         for _ in range(60):
             multipliers = lagrangian.update_multipliers(start.values + length * rates)
@@ -188,7 +189,15 @@ class Subproblem:
             second_derivative = curvature + lagrangian.penalty * float(active @ active)
             length = length - new_slope / second_derivative if second_derivative else np.inf
             if not low < length < high:
-                length, piece = 2 * low if high == np.inf else np.sqrt(low * high) if low else high / 10, None
+                length = _bisect(low, high)
+                piece = None
             if high - low <= 1e-9 * low:
                 return high
         return low
+
+
+def _bisect(low: float, high: float) -> float:
+    """The middle of a bracket on a log scale. An end at zero or at infinity is approached by a fixed factor."""
+    if high == np.inf:
+        return 2 * low
+    return np.sqrt(low * high) if low else high / 10

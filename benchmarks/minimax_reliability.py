@@ -1,9 +1,8 @@
-"""How many gradients each method needs on the classic problems, and how reliable `minimize_max` is.
+"""How reliable `minimize_max` is, from other starts, in other units and on random problems.
 
-OMP_NUM_THREADS=1 python benchmarks/minimax_counts.py [methods] [variants] [random]
+OMP_NUM_THREADS=1 python benchmarks/minimax_reliability.py [variants] [random]
 """
 
-import contextlib
 import itertools
 import sys
 import warnings
@@ -12,102 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from saddlecast.minimax import Steps, minimize_max, sets, solve
+from saddlecast.minimax import minimize_max
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from minimax.problems import TWELVE, Problem
 
-BUDGET, METHODS_BUDGET = 3_000, 1_000
-SIMPLEX = sets.Simplex()
-RATES = 10.0 ** np.arange(-4, 0.1, 0.5)
+BUDGET = 3_000
 
 
 def reached(value, optimum, *, scale=1.0, accuracy=1e-6):
     return value - optimum <= accuracy * max(scale, abs(optimum))
-
-
-class FinishedError(Exception):
-    pass
-
-
-class Meter:
-    """Counts a method's evaluations and gradients, and ends it at the first point whose maximum is accurate."""
-
-    def __init__(self, problem, accuracy, budget):
-        self.problem, self.accuracy, self.budget = problem, accuracy, budget
-        self.evaluations = self.gradients = 0
-        self.solved = False
-
-    def fun(self, x):
-        self.evaluations += 1
-        values = self.problem.fun(x)
-        self.solved = reached(values.max(), self.problem.optimum, accuracy=self.accuracy)
-        if self.solved or max(self.evaluations, self.gradients) > self.budget:
-            raise FinishedError
-        return values
-
-    def jac(self, x):
-        self.gradients += 1
-        return self.problem.jac(x)
-
-    def vjp(self, x, weights):
-        return weights @ self.jac(x)
-
-    def game(self, **options):
-        start, cases = self.problem.start, len(self.problem.fun(self.problem.start))
-        solve(self.vjp, lambda x, y: self.fun(x), start, np.ones(cases), y_set=SIMPLEX, tol=0, **options)
-
-
-def plain_gda(meter, primal, dual):
-    meter.game(steps=Steps(smoothing=0, primal=primal, dual=dual, averaging=1))
-
-
-def smoothed_gda(meter, primal, dual):
-    meter.game(steps=Steps(smoothing=1 / primal, primal=primal, dual=dual, averaging=0.5))
-
-
-def multi_step_gda(meter, primal, regulariser):
-    """Nouiehed and others (2019): y maximises yᵀF − ½λ‖y − ȳ‖². Here that inner loop is exact, and costs nothing."""
-    x = meter.problem.start
-    while np.isfinite(x).all():
-        x = x - primal * meter.vjp(x, SIMPLEX.project(meter.fun(x) / regulariser))
-
-
-def slsqp(meter):
-    Problem.slsqp(meter, start=meter.problem.start)
-
-
-METHODS = {
-    "plain GDA": (plain_gda, [RATES, 10.0 ** np.arange(-4, 2)]),
-    "multi-step GDA": (multi_step_gda, [RATES, 10.0 ** np.arange(-6, 2)]),
-    "Smoothed-GDA, fixed": (smoothed_gda, [RATES, 10.0 ** np.arange(-4, 2)]),
-    "`solve`": (Meter.game, []),
-    "`minimize_max`, `vjp`": (lambda meter: minimize_max(meter.fun, meter.problem.start, vjp=meter.vjp, tol=0), []),
-    "`minimize_max`, `jac`": (lambda meter: minimize_max(meter.fun, meter.problem.start, jac=meter.jac, tol=0), []),
-    "SLSQP": (slsqp, []),
-}
-
-
-def fewest_gradients(problem, accuracy, method, grids):
-    """The count for the best setting in the grids, or None if no setting is accurate within the budget."""
-    best = None
-    for setting in itertools.product(*(grid[::-1] for grid in grids)):
-        meter = Meter(problem, accuracy, best or METHODS_BUDGET)
-        with contextlib.suppress(FinishedError):
-            method(meter, *setting)
-        if meter.solved:
-            best = min(meter.gradients, best or METHODS_BUDGET)
-    return best
-
-
-def methods():
-    print("| problem |", " | ".join(METHODS), "|")
-    solved = np.zeros((len(METHODS), 2), dtype=int)
-    for name, problem in TWELVE.items():
-        counts = [[fewest_gradients(problem, goal, *method) for goal in (1e-2, 1e-6)] for method in METHODS.values()]
-        print(f"| {name} |", " | ".join(f"{rough or '–'} / {fine or '–'}" for rough, fine in counts), "|")
-        solved += np.not_equal(counts, None)
-    print("| solved |", " | ".join(f"{rough} / {fine}" for rough, fine in solved), "|")
 
 
 def attempt(problem, path, budget=BUDGET, **options):
@@ -178,6 +91,6 @@ def random():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {"methods": methods, "variants": variants, "random": random}
+    parts = {"variants": variants, "random": random}
     for part in sys.argv[1:] or parts:
         parts[part]()
