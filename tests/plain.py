@@ -62,6 +62,13 @@ def figures(problem, weights, features, targets, intercepts=0.0):
     }
 
 
+def training_radius(problem, step):
+    radius = problem.radius if problem.training_radius is None else problem.training_radius
+    if isinstance(radius, sc.schedules.PerStep):
+        return radius(step)
+    return radius(step / problem.dimension) if callable(radius) else radius
+
+
 def sgd(problem, *, learning_rate, times, runs, batch_size=1):
     """Curves that are the means over runs, measured on the rows or on fresh samples."""
     rng, d, loss = np.random.default_rng(0), problem.dimension, problem.loss.name
@@ -77,12 +84,14 @@ def sgd(problem, *, learning_rate, times, runs, batch_size=1):
             rate = (learning_rate(step / d) if callable(learning_rate) else learning_rate) / d
             norm = np.linalg.norm(x, axis=1)
             unit, gradient, bias_gradient = x / np.maximum(norm, 1e-300)[:, None], problem.ridge * x, 0.0
+            radius, clean = training_radius(problem, step), problem.clean_share
             for _ in range(batch_size):
                 a, y = draw(problem, runs, rng)
                 score = np.sum(a * x, axis=1) + bias
-                side = worst_side(loss, score, y, problem.radius * norm)
-                slope = SLOPES[loss](score + side * problem.radius * norm, y) / batch_size
-                gradient += slope[:, None] * (a + problem.radius * side[:, None] * unit)
+                side = worst_side(loss, score, y, radius * norm)
+                attacked = (1 - clean) * SLOPES[loss](score + side * radius * norm, y) / batch_size
+                slope = attacked + clean * SLOPES[loss](score, y) / batch_size
+                gradient += slope[:, None] * a + (attacked * radius * side)[:, None] * unit
                 bias_gradient += slope * problem.fit_intercept
             x, bias, step = x - rate * gradient, bias - rate * bias_gradient, step + 1
         found.append(figures(problem, x, *judged_on, bias))

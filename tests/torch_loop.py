@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import plain
 import torch
 from torch.nn import functional
 
@@ -13,8 +14,9 @@ LOSSES = {
 }
 
 
-def attacked_loss(problem, model, features, targets):
-    budgets = problem.radius * torch.tensor(1.0 if problem.budgets is None else problem.budgets, dtype=torch.float64)
+def attacked_loss(problem, model, features, targets, radius=None):
+    radius = problem.radius if radius is None else radius
+    budgets = radius * torch.tensor(1.0 if problem.budgets is None else problem.budgets, dtype=torch.float64)
     order, scores = {"l2": 2, "linf": 1}[problem.norm], model(features)
     if problem.loss.name != "softmax":
         reach = torch.linalg.vector_norm(budgets * model.weight, order)
@@ -43,7 +45,10 @@ def train(problem, optimizer, *, epochs, batch_size, seed=0):
     for _ in range(epochs):
         for batch in loader:
             stepper.zero_grad()
-            (attacked_loss(problem, model, *batch) + problem.ridge * model.weight.square().sum() / 2).backward()
+            loss = attacked_loss(problem, model, *batch, plain.training_radius(problem, scheduler.last_epoch))
+            if problem.clean_share:
+                loss = torch.lerp(loss, attacked_loss(problem, model, *batch, 0.0), problem.clean_share)
+            (loss + problem.ridge * model.weight.square().sum() / 2).backward()
             stepper.step()
             scheduler.step()
         curves.append([attacked_loss(problem, model, *data.tensors).item(), model.weight.square().sum().item()])

@@ -12,14 +12,14 @@ __all__ = ["power_law", "power_law_teacher", "random_vector", "spread"]
 
 
 @dataclass(frozen=True)
-class _InfiniteSpectrum:
+class InfiniteSpectrum:
     """The eigenvalues y^α, for y uniform on (0, 1]."""
 
     alpha: float
 
 
 @dataclass(frozen=True)
-class _InfiniteTeacher:
+class InfiniteTeacher:
     """A teacher whose squared entries have the density y^(−αβ)."""
 
     alpha: float
@@ -27,7 +27,7 @@ class _InfiniteTeacher:
 
 
 @dataclass(frozen=True)
-class _InfiniteRandom:
+class InfiniteRandom:
     """A vector of the given norm in a random direction, which at d = ∞ is orthogonal to every other."""
 
     norm: float
@@ -36,18 +36,18 @@ class _InfiniteRandom:
 @overload
 def power_law(d: int, alpha: float) -> Array: ...
 @overload
-def power_law(d: float, alpha: float) -> Array | _InfiniteSpectrum: ...
-def power_law(d: float, alpha: float) -> Array | _InfiniteSpectrum:
+def power_law(d: float, alpha: float) -> Array | InfiniteSpectrum: ...
+def power_law(d: float, alpha: float) -> Array | InfiniteSpectrum:
     """The eigenvalues λⱼ = (j/d)^α for j = 1 … d. With `d=math.inf`, their limit, to be given to `Gaussian`."""
     alpha = real("alpha", alpha, low=0)
-    return _InfiniteSpectrum(alpha) if d == math.inf else _ranks(d) ** alpha
+    return InfiniteSpectrum(alpha) if d == math.inf else _ranks(d) ** alpha
 
 
 @overload
 def power_law_teacher(d: int, alpha: float, beta: float) -> Array: ...
 @overload
-def power_law_teacher(d: float, alpha: float, beta: float) -> Array | _InfiniteTeacher: ...
-def power_law_teacher(d: float, alpha: float, beta: float) -> Array | _InfiniteTeacher:
+def power_law_teacher(d: float, alpha: float, beta: float) -> Array | InfiniteTeacher: ...
+def power_law_teacher(d: float, alpha: float, beta: float) -> Array | InfiniteTeacher:
     """The teacher with X*ⱼ² = λⱼ^(−β)/d on `power_law(d, alpha)`. With `d=math.inf` it needs αβ < 1."""
     alpha, beta = real("alpha", alpha, low=0), real("beta", beta)
     if d != math.inf:
@@ -57,18 +57,18 @@ def power_law_teacher(d: float, alpha: float, beta: float) -> Array | _InfiniteT
             f"At d = ∞ the teacher's norm is finite only if alpha·beta < 1, and it is {alpha * beta:g}. "
             "Use a finite d, or a smaller beta."
         )
-    return _InfiniteTeacher(alpha, beta)
+    return InfiniteTeacher(alpha, beta)
 
 
 @overload
 def random_vector(d: int, *, norm: float = ..., seed: int | None = ...) -> Array: ...
 @overload
-def random_vector(d: float, *, norm: float = ..., seed: int | None = ...) -> Array | _InfiniteRandom: ...
-def random_vector(d: float, *, norm: float = 1.0, seed: int | None = None) -> Array | _InfiniteRandom:
+def random_vector(d: float, *, norm: float = ..., seed: int | None = ...) -> Array | InfiniteRandom: ...
+def random_vector(d: float, *, norm: float = 1.0, seed: int | None = None) -> Array | InfiniteRandom:
     """A draw from N(0, norm²·Id/d), whose length is near `norm`. With `d=math.inf` it can serve as a start."""
     norm = real("norm", norm, low=0)
     if d == math.inf:
-        return _InfiniteRandom(norm)
+        return InfiniteRandom(norm)
     return np.random.default_rng(seed).standard_normal(_ranks(d).size) * (norm / math.sqrt(d))
 
 

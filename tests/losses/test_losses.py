@@ -7,7 +7,7 @@ import numpy as np
 import plain
 import pytest
 from examples_of import LOSSES, ode_forecast, power_law, two_classes
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -38,6 +38,29 @@ def test_the_moments_are_those_of_brute_force(name, mean, spread, target, reach)
     assert_allclose(loss.slope(scores[::999], target, reach=reach), slope[::999], atol=1e-12)
 
 
+@pytest.mark.parametrize("name", LOSSES)
+@given(
+    mean=st.floats(-4, 4),
+    spread=st.floats(0.05, 12),
+    target=st.sampled_from([-1.0, 1.0]),
+    reach=st.floats(0, 2),
+    share=st.floats(0, 1),
+)
+@settings(max_examples=30)
+def test_the_moments_with_a_clean_share_are_those_of_brute_force(name, mean, spread, target, reach, share):
+    z = np.linspace(-9, 9, 100_000)
+    weights, scores = stats.norm.pdf(z) * (z[1] - z[0]), mean + spread * z
+    attacked = scores + reach * plain.worst_side(name, scores, target, reach)
+    value = share * plain.VALUES[name](scores, target) + (1 - share) * plain.VALUES[name](attacked, target)
+    pull = (1 - share) * plain.SLOPES[name](attacked, target)
+    slope = share * plain.SLOPES[name](scores, target) + pull
+    expected = [weights @ each for each in (value, slope, slope * z / spread, abs(pull), slope**2)]
+    loss = as_loss(name)
+    one = moments(loss._compiled(clean_share=share), mean, spread**2, target, reach)
+    each = loss._blended_expectations(*np.array([[mean], [spread], [target]]), reach, 1e-6, share)
+    assert_allclose([one, each[:, 0]], [expected] * 2, rtol=1e-4, atol=4e-4 / min(spread, 1))
+
+
 @given(score=st.floats(-2, 2), target=st.floats(0, 3), reach=st.floats(0, 2))
 def test_the_worst_attack_may_be_interior(score, target, reach):
     within = np.linspace(score - reach, score + reach, 20_001)
@@ -51,7 +74,7 @@ def test_a_custom_copy_gives_the_built_in_curves():
         value=lambda u, y: np.logaddexp(0.0, -y * u), slope=lambda u, y: -y / (1 + math.exp(y * u))
     )
     squared = sc.losses.Custom(value=lambda u, y: (u - y) ** 2 / 2, slope=lambda u, y: u - y, convex=True)
-    for problem, copy in ((two_classes(60), logistic), (power_law(60, noise_std=0.2), squared)):
+    for problem, copy in ((two_classes(60), logistic), (power_law(60, noise_std=0.2, clean_share=0.4), squared)):
         for job, extra in ((ode_forecast, {}), (sc.simulate, {"seed": 0})):
             built_in, custom = (job(one, **SETTINGS, **extra) for one in (problem, problem.replace(loss=copy)))
             assert_allclose(custom.adversarial_risk, built_in.adversarial_risk, rtol=1e-6)

@@ -52,12 +52,18 @@ def new_generator(seed: np.random.SeedSequence, size: int) -> Generator:
     """A generator that makes at least `size` normals at a time."""
     pairs = _LANES * max(math.ceil(size / 2 / _LANES), 1)
     words = aligned(np.zeros(pairs, uint64))
-    return Generator(
-        state=aligned(seed.generate_state(4 * _LANES, uint64).astype(uint64)),
+    generator = Generator(
+        state=aligned(np.zeros(4 * _LANES, uint64)),
         words=words,
         halves=words.view(int32),
         normals=aligned(np.zeros(2 * pairs, float32)),
     )
+    reseed(generator, seed)
+    return generator
+
+
+def reseed(generator: Generator, seed: np.random.SeedSequence) -> None:
+    generator.state[:] = seed.generate_state(generator.state.size, uint64)
 
 
 @inlined

@@ -40,7 +40,6 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "cont
 
 _CACHE_LINE = 64  # In bytes.
 _CALLBACKS: list[CFunc] = []  # An address is good only while its callback lives.
-_OUTLINED = {"accept", "drift_diffusion", "take_steps"}  # `method` treats these as `outlined_method` does.
 
 # Callers leave out the typing context, which the library's type keeps.
 intrinsic: Callable[[Callable[..., Lowering | None]], Callable[..., Any]] = numba.extending.intrinsic
@@ -56,6 +55,12 @@ def kernel(function: Callable[..., Result]) -> Callable[..., Result]:
     return compiled
 
 
+def uncached(function: Function) -> Function:
+    """A closure over other kernels, which only kernels call. It is kept on disk as a part of them."""
+    _name_uniquely(function)
+    return cast(Function, numba.njit(**OPTIONS)(function))
+
+
 def inlined(function: Function) -> Function:
     """A small piece of a kernel, always compiled into its caller so that the loops around it vectorise."""
     return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))
@@ -63,7 +68,7 @@ def inlined(function: Function) -> Function:
 
 def method(function: Function) -> Function:
     """Let kernels call this method of a `NamedTuple`. It is compiled into its caller, as suits work on one sample."""
-    return _attach_method(function, inline=function.__name__ not in _OUTLINED)
+    return _attach_method(function, inline=True)
 
 
 def outlined_method(function: Function) -> Function:

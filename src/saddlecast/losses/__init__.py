@@ -6,6 +6,7 @@ Give `Problem` a loss by name, such as `"huber"`, or as an object, such as `Hube
 from ._absolute import Absolute
 from ._custom import Custom
 from ._expectations import (
+    Expected as Expected,
     ScoreLaw as ScoreLaw,
     Supervision as Supervision,
     expect as expect,
@@ -21,6 +22,7 @@ from ._loss import (
     Loss,
     Moments as Moments,
     Parameters as Parameters,
+    slopes as slopes,
     worst as worst,
 )
 from ._names import as_loss as as_loss

@@ -18,4 +18,10 @@ class Absolute(Loss):
     @staticmethod
     def _moments(mean: float, std: float, target: float, reach: float, parameters: Parameters) -> Moments:
         mean_abs, sign, at_zero = folded(mean - target, std)
-        return mean_abs + reach, sign, 2 * at_zero, 1.0, 1.0
+        return Moments(risk=mean_abs + reach, slope=sign, curvature=2 * at_zero, abs_slope=1.0, squared_slope=1.0)
+
+    @staticmethod
+    def _slope_product(
+        mean: float, std: float, target: float, reach: float, parameters: Parameters, clean: Moments, attacked: Moments
+    ) -> float:
+        return 1.0

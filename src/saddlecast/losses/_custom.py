@@ -1,5 +1,6 @@
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,15 @@ from ._user_function import UserFunction, call_user_function
 _SEARCH_CELLS = 8
 _RULES = gauss_hermite(4), gauss_hermite(7)
 
-ScoreLaw = tuple[float, float, float, float, Parameters]
+
+class _NormalScore(NamedTuple):
+    """What an integrand over the standard normal z needs, where the score is mean + std·z."""
+
+    mean: float
+    std: float
+    target: float
+    reach: float
+    parameters: Parameters
 
 
 class Custom(Loss):
@@ -33,12 +42,14 @@ class Custom(Loss):
     """
 
     name = "custom"
-    _closed_form = _attains_minimum = False
+    _closed_form = False
+    _attains_minimum = False
 
     def __init__(
         self, *, value: Callable[[float, float], float], slope: Callable[[float, float], float], convex: bool = False
     ) -> None:
-        self._value, self._slope = UserFunction("value", value), UserFunction("slope", slope)
+        self._value = UserFunction("value", value)
+        self._slope = UserFunction("slope", slope)
         self._convex = bool(convex)
 
     def __repr__(self) -> str:
@@ -50,12 +61,14 @@ class Custom(Loss):
 
     def _check_against(self, targets: Array) -> None:
         """Refuse a slope that is not the value's derivative, or a false claim to be convex, on typical targets."""
-        scores, step = np.linspace(-2.9, 3.1, 14) + math.pi / 100, 1e-6
+        scores = np.linspace(-2.9, 3.1, 14) + math.pi / 100
+        step = 1e-6
         for target in np.unique(np.quantile(targets, [0, 0.3, 0.7, 1], method="nearest")).tolist():
             slopes = [self._slope(score, target) for score in scores]
             for score, slope in zip(scores, slopes, strict=True):
-                above, under = self._value(score + step, target), self._value(score - step, target)
-                where, expected = f"score {score:.4g} and target {target:.4g}", (above - under) / (2 * step)
+                above = self._value(score + step, target)
+                expected = (above - self._value(score - step, target)) / (2 * step)
+                where = f"score {score:.4g} and target {target:.4g}"
                 if not math.isfinite(expected + slope):
                     raise ValueError(f"The custom loss or its slope is not finite at {where}.")
                 if abs(slope - expected) > 1e-4 * abs(expected) + 1e-8 * (1 + abs(above)):
@@ -83,16 +96,25 @@ class Custom(Loss):
     def _moments(mean: float, std: float, target: float, reach: float, parameters: Parameters) -> Moments:
         # Stein's lemma gives E ∂g/∂score, jumps and all, as E gz / std. The floor keeps that above rounding error.
         std = max(std, 1e-7 * (abs(mean) + reach + abs(target)) + 1e-100)
-        found = _expect((mean, std, target, reach, parameters))
-        return found[0], found[1], found[2] / std, found[3], found[4]
+        found = _expect(_NormalScore(mean, std, target, reach, parameters))
+        return Moments(found[0], found[1], found[2] / std, found[3], found[4])
+
+    @staticmethod
+    def _slope_product(
+        mean: float, std: float, target: float, reach: float, parameters: Parameters, clean: Moments, attacked: Moments
+    ) -> float:
+        return _expect_product(_NormalScore(mean, std, target, reach, parameters))[0]
 
 
 @kernel
 def _search(score: float, target: float, reach: float, parameters: Parameters) -> tuple[float, float]:
     """The worst loss within reach and its slope, which is zero at a peak between the ends."""
-    value, slope, cells = int(parameters[0]), int(parameters[1]), int(parameters[2])
+    value = int(parameters[0])
+    slope = int(parameters[1])
+    cells = int(parameters[2])
     low, high = score - reach, score + reach
-    at_low, at_high = call_user_function(value, (low, target)), call_user_function(value, (high, target))
+    at_low = call_user_function(value, (low, target))
+    at_high = call_user_function(value, (high, target))
     largest, end = (at_low, low) if at_low > at_high else (at_high, high)
     end_slope = call_user_function(slope, (end, target))
     if cells == 0 or reach == 0:
@@ -118,9 +140,14 @@ def _peak(slope: int, target: float, low: float, high: float) -> float:
 
 
 @kernel
-def _integrand(z: float, law: ScoreLaw) -> Moments:
-    mean, std, target, reach, parameters = law
-    value, slope = _search(mean + std * z, target, reach, parameters)
+def _at(z: float, score: _NormalScore, reach: float) -> tuple[float, float]:
+    return _search(score.mean + score.std * z, score.target, reach, score.parameters)
+
+
+@kernel
+def _integrand(z: float, score: _NormalScore) -> tuple[float, ...]:
+    """The terms of `Moments`, with g·z for the curvature."""
+    value, slope = _at(z, score, score.reach)
     return value, slope, slope * z, abs(slope), slope * slope
 
 
@@ -131,7 +158,7 @@ def _by_rule(
     table = np.zeros((5, means.size))
     for k in range(means.size):
         for node in range(nodes.size):
-            found = _integrand(nodes[node], (means[k], stds[k], targets[k], reach, parameters))
+            found = _integrand(nodes[node], _NormalScore(means[k], stds[k], targets[k], reach, parameters))
             for i in range(5):
                 table[i, k] += weights[node] * found[i]
         table[2, k] /= stds[k]
@@ -139,9 +166,19 @@ def _by_rule(
 
 
 @kernel
-def _direction(z: float, law: ScoreLaw) -> float:
-    mean, std, target, reach, parameters = law
-    return np.sign(_search(mean + std * z, target, reach, parameters)[1])
+def _direction(z: float, score: _NormalScore) -> float:
+    return np.sign(_at(z, score, score.reach)[1])
+
+
+@kernel
+def _product(z: float, score: _NormalScore) -> tuple[float]:
+    return (_at(z, score, 0.0)[1] * _at(z, score, score.reach)[1],)
+
+
+@kernel
+def _both_directions(z: float, score: _NormalScore) -> float:
+    return 3 * np.sign(_at(z, score, 0.0)[1]) + _direction(z, score)
 
 
 _expect = normal_expectation(_integrand, _direction, 5)
+_expect_product = normal_expectation(_product, _both_directions, 1)

@@ -3,12 +3,13 @@
 import math
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from numba import types
 
 from saddlecast._kernels.jit import address_of, caller, kernel
 
-from ._loss import PARAMETERS, CompiledLoss, Loss, Parameters, moments
+from ._loss import CompiledLoss, Loss, moments
 from ._normal import norm_cdf
 from ._quadrature import normal_expectation
 from ._user_function import UserFunction, call_user_function
@@ -25,13 +26,13 @@ class ScoreLaw(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """Expectations under attack, with g the loss's slope at the attacked score."""
+    """A loss's `Moments` over a whole class, and two more expectations."""
 
     risk: float
-    slope: float  # ω = E g
-    curvature: float  # α = E ∂g/∂u
-    abs_slope: float  # σ = E |g|
-    squared_slope: float  # I = E g²
+    slope: float
+    curvature: float
+    abs_slope: float
+    squared_slope: float
     joint_curvature: float  # α + β = E (∂g/∂u + ∂g/∂u*), which is zero for a loss of the residual
     accuracy: float  # The probability that the attacked score has the target's sign.
 
@@ -45,32 +46,37 @@ class Supervision(NamedTuple):
     integral_address: int  # Zero where the loss's own moments are enough.
 
 
-Seven = tuple[float, float, float, float, float, float, float]
-_FLOAT, _INT = types.float64, types.int64
-_INTEGRAL = types.UniTuple(_FLOAT, 7)(types.UniTuple(_FLOAT, 5), _FLOAT, _FLOAT, _INT, _INT, PARAMETERS)
+_Terms = tuple[float, ...]  # Those of `Expected`, with g·z for the joint curvature.
+_TERMS = len(Expected._fields)
+
+_SUPERVISION = numba.typeof(Supervision(CompiledLoss(0, 0, 0, (0.0, 0.0, 0.0), 0.0), 0.0, 0, 0))
+_LAW = types.NamedUniTuple(types.float64, len(ScoreLaw._fields), ScoreLaw)
+_INTEGRAL = types.NamedUniTuple(types.float64, _TERMS, Expected)(_SUPERVISION, _LAW, types.float64)
 _call_integral = caller(_INTEGRAL)
 
 
-def supervision(loss: Loss, *, soft: bool, link: UserFunction | None, noise_std: float) -> Supervision:
-    """Compile what a problem's targets need, and no more."""
+def supervision(
+    loss: Loss, *, soft: bool, link: UserFunction | None, noise_std: float, clean_share: float = 0.0
+) -> Supervision:
+    """Compile what a problem's targets need, and no more. They are `soft` if they come from a teacher."""
     integrate = soft and (link is not None or not loss._of_residual)
-    integral = address_of(_over_targets, _INTEGRAL) if integrate else 0
-    return Supervision(loss._compiled(), noise_std, link.address if link else 0, integral)
+    return Supervision(
+        loss=loss._compiled(clean_share=clean_share),
+        noise_std=noise_std,
+        link_address=link.address if link else 0,
+        integral_address=address_of(_over_targets, _INTEGRAL) if integrate else 0,
+    )
 
 
 @kernel
 def expect(supervision: Supervision, law: ScoreLaw, label: float, reach: float) -> Expected:
     """Average over a class. `label` is its hard label, or zero where the targets come from the teacher."""
-    loss = supervision.loss
     if supervision.integral_address:
-        plain = law[0], law[1], law[2], law[3], law[4]
-        arguments = plain, reach, supervision.noise_std, supervision.link_address, loss.moments_address, loss.parameters
-        found = _call_integral(supervision.integral_address, arguments)
-        return Expected(found[0], found[1], found[2], found[3], found[4], found[5], found[6])
+        return _call_integral(supervision.integral_address, (supervision, law, reach))
     variance = law.error_variance + supervision.noise_std**2
-    risk, slope, curvature, abs_slope, squared_slope = moments(loss, law.error_mean, variance, label, reach)
-    right = probability_correct(law.error_mean, variance, label, reach) if label else 0.0
-    return Expected(risk, slope, curvature, abs_slope, squared_slope, 0.0, right)
+    found = moments(supervision.loss, law.error_mean, variance, label, reach)
+    accuracy = probability_correct(law.error_mean, variance, label, reach) if label else 0.0
+    return Expected(found.risk, found.slope, found.curvature, found.abs_slope, found.squared_slope, 0.0, accuracy)
 
 
 @kernel
@@ -98,29 +104,27 @@ class _Conditional(NamedTuple):
     loss: CompiledLoss
 
 
-def _over_targets(
-    law: tuple[float, float, float, float, float],
-    reach: float,
-    noise_std: float,
-    link_address: int,
-    moments_address: int,
-    parameters: Parameters,
-) -> Seven:
-    """Integrate the loss's moments over the teacher's score and the noise, in the order of `Expected`."""
-    error_mean, error_variance, covariance, teacher_mean, teacher_variance = law
-    if link_address == 0:  # The target is normal itself, so it takes the place of the teacher's score.
-        error_variance, covariance = error_variance + noise_std**2, covariance - noise_std**2
-        teacher_variance, noise_std = teacher_variance + noise_std**2, 0.0
-    std = math.sqrt(max(teacher_variance, 0.0))
-    loading = covariance / std if std else 0.0
-    loss = CompiledLoss(0, moments_address, parameters)
-    line = teacher_mean + error_mean, std + loading, error_variance - loading * loading
-    found = _over_teacher(
-        _Conditional(teacher_mean, std, line[0], line[1], line[2], reach, noise_std, link_address, loss)
+def _over_targets(supervision: Supervision, law: ScoreLaw, reach: float) -> Expected:
+    """Integrate the loss's moments over the teacher's score and the noise."""
+    # With no link the target is normal itself, so it takes in the noise and stands for the teacher's score.
+    absorbed = 0.0 if supervision.link_address else supervision.noise_std**2
+    std = math.sqrt(max(law.teacher_variance + absorbed, 0.0))
+    loading = (law.covariance - absorbed) / std if std else 0.0
+    given = _Conditional(
+        teacher_mean=law.teacher_mean,
+        teacher_loading=std,
+        score_mean=law.teacher_mean + law.error_mean,
+        score_loading=std + loading,
+        variance=law.error_variance + absorbed - loading * loading,
+        reach=reach,
+        noise_std=supervision.noise_std if supervision.link_address else 0.0,
+        link_address=supervision.link_address,
+        loss=supervision.loss,
     )
+    risk, slope, curvature, abs_slope, squared_slope, slope_by_z, accuracy = _over_teacher(given)
     # Stein's lemma: E gz = α·(std + loading) + β·std.
-    joint_curvature = (found[5] - found[2] * loading) / std if std else 0.0
-    return found[0], found[1], found[2], found[3], found[4], joint_curvature, found[6]
+    joint_curvature = (slope_by_z - curvature * loading) / std if std else 0.0
+    return Expected(risk, slope, curvature, abs_slope, squared_slope, joint_curvature, accuracy)
 
 
 @kernel
@@ -130,9 +134,10 @@ def _noisy_target(z_noise: float, at: tuple[float, _Conditional]) -> float:
 
 
 @kernel
-def _given_both(z_noise: float, at: tuple[float, _Conditional]) -> Seven:
+def _given_both(z_noise: float, at: tuple[float, _Conditional]) -> _Terms:
     z, given = at
-    mean, target = given.score_mean + given.score_loading * z, _noisy_target(z_noise, at)
+    mean = given.score_mean + given.score_loading * z
+    target = _noisy_target(z_noise, at)
     risk, slope, curvature, abs_slope, squared_slope = moments(given.loss, mean, given.variance, target, given.reach)
     right = probability_correct(mean, given.variance, target, given.reach) if abs(target) == 1 else 0.0
     return risk, slope, curvature, abs_slope, squared_slope, slope * z, right
@@ -143,11 +148,11 @@ def _side_given_both(z_noise: float, at: tuple[float, _Conditional]) -> float:
     return np.sign(_noisy_target(z_noise, at))
 
 
-_over_noise = normal_expectation(_given_both, _side_given_both, 7)
+_over_noise = normal_expectation(_given_both, _side_given_both, _TERMS)
 
 
 @kernel
-def _given_teacher(z: float, given: _Conditional) -> Seven:
+def _given_teacher(z: float, given: _Conditional) -> _Terms:
     if given.noise_std == 0:
         return _given_both(0.0, (z, given))
     found = _over_noise((z, given))
@@ -159,4 +164,4 @@ def _side_given_teacher(z: float, given: _Conditional) -> float:
     return _side_given_both(0.0, (z, given))
 
 
-_over_teacher = normal_expectation(_given_teacher, _side_given_teacher, 7)
+_over_teacher = normal_expectation(_given_teacher, _side_given_teacher, _TERMS)

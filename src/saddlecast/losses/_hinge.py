@@ -19,5 +19,18 @@ class Hinge(Loss):
     @staticmethod
     def _moments(mean: float, std: float, target: float, reach: float, parameters: Parameters) -> Moments:
         shortfall = 1 + reach - target * mean
-        active, density = norm_cdf(shortfall / std), norm_pdf(shortfall / std)
-        return shortfall * active + std * density, -target * active, density / std, active, active
+        active = norm_cdf(shortfall / std)
+        density = norm_pdf(shortfall / std)
+        return Moments(
+            risk=shortfall * active + std * density,
+            slope=-target * active,
+            curvature=density / std,
+            abs_slope=active,
+            squared_slope=active,
+        )
+
+    @staticmethod
+    def _slope_product(
+        mean: float, std: float, target: float, reach: float, parameters: Parameters, clean: Moments, attacked: Moments
+    ) -> float:
+        return clean.squared_slope  # A sample inside the margin stays inside it under attack.

@@ -34,17 +34,53 @@ class Huber(Loss):
         up = _positive_side(mean - target, std, reach, threshold)
         down = _positive_side(target - mean, std, reach, threshold)
         jump = 2 * min(reach, threshold) * norm_pdf((mean - target) / std) / std
-        return up[0] + down[0], up[1] - down[1], up[2] + down[2] + jump, up[1] + down[1], up[3] + down[3]
+        return Moments(
+            risk=up.risk + down.risk,
+            slope=up.slope - down.slope,
+            curvature=up.curvature + down.curvature + jump,
+            abs_slope=up.abs_slope + down.abs_slope,
+            squared_slope=up.squared_slope + down.squared_slope,
+        )
+
+    @staticmethod
+    def _slope_product(
+        mean: float, std: float, target: float, reach: float, parameters: Parameters, clean: Moments, attacked: Moments
+    ) -> float:
+        threshold = parameters[0]
+        up = _positive_product(mean - target, std, reach, threshold)
+        down = _positive_product(target - mean, std, reach, threshold)
+        return up + down
 
 
 @kernel
-def _positive_side(bias: float, std: float, reach: float, threshold: float) -> tuple[float, float, float, float]:
-    """What the residuals r > 0 add to E f, E g, E ∂g/∂r and E g². The loss is quadratic between `low` and `high`."""
-    low, high = -bias / std, (max(threshold - reach, 0.0) - bias) / std
-    inside = norm_cdf(high) - norm_cdf(low) if low < 0 else norm_cdf(-low) - norm_cdf(-high)
-    beyond, centre = norm_cdf(-high), bias + reach
-    at_low, at_high = std * norm_pdf(low), std * norm_pdf(high)
-    first = centre * inside + at_low - at_high
-    second = centre * first + std * std * inside + reach * at_low - max(threshold, reach) * at_high
-    linear = threshold * ((centre - 0.5 * threshold) * beyond + at_high)
-    return 0.5 * second + linear, first + threshold * beyond, inside, second + threshold * threshold * beyond
+def _positive_side(bias: float, std: float, reach: float, threshold: float) -> Moments:
+    """What the residuals r > 0 add. The loss is quadratic while s = r + reach is under the threshold."""
+    centre = bias + reach
+    bend = max(threshold, reach)
+    inside, first, second = _partial_moments(centre, std, reach, bend)
+    beyond = norm_cdf((centre - bend) / std)
+    linear = threshold * ((centre - 0.5 * threshold) * beyond + std * norm_pdf((bend - centre) / std))
+    slope = first + threshold * beyond
+    return Moments(0.5 * second + linear, slope, inside, slope, second + threshold * threshold * beyond)
+
+
+@kernel
+def _positive_product(bias: float, std: float, reach: float, threshold: float) -> float:
+    """E min(r, threshold)·min(r + reach, threshold) over r > 0, where neither, one and both are clipped."""
+    bend = max(threshold - reach, 0.0)
+    _, first, second = _partial_moments(bias, std, 0.0, bend)
+    _, middle, _ = _partial_moments(bias, std, bend, threshold)
+    beyond = norm_cdf((bias - threshold) / std)
+    return second + reach * first + threshold * middle + threshold * threshold * beyond
+
+
+@kernel
+def _partial_moments(mean: float, std: float, low: float, high: float) -> tuple[float, float, float]:
+    """For s ~ N(mean, std²), the parts of E 1, E s and E s² that come from low < s < high."""
+    z_low = (low - mean) / std
+    z_high = (high - mean) / std
+    inside = norm_cdf(z_high) - norm_cdf(z_low) if z_low < 0 else norm_cdf(-z_low) - norm_cdf(-z_high)
+    at_low = std * norm_pdf(z_low)
+    at_high = std * norm_pdf(z_high)
+    first = mean * inside + at_low - at_high
+    return inside, first, mean * first + std * std * inside + low * at_low - high * at_high

@@ -10,6 +10,9 @@ from ._loss import Loss, Moments, Parameters
 from ._normal import norm_cdf, norm_pdf
 from ._quadrature import gauss_hermite
 
+_WIDE = 10.0  # The std from which the logistic density is the narrower of the two.
+_MOST_NODES = 150
+
 
 @dataclass(frozen=True)
 class Logistic(Loss):
@@ -25,35 +28,63 @@ class Logistic(Loss):
         small = math.exp(-abs(x))
         return max(x, 0.0) + math.log1p(small), -target * (1.0 if x > 0 else small) / (1 + small)
 
+    def _risks(self, scores: Array, targets: Array, reaches: Array) -> Array:
+        """NumPy's exp and log1p take whole vectors at a time, and a kernel's do not."""
+        x = reaches[:, None] - targets * scores
+        ramps = np.maximum(x, 0).mean(axis=1)
+        np.copysign(x, -1, out=x)
+        return ramps + np.log1p(np.exp(x, out=x), out=x).mean(axis=1)
+
     def _expectations(self, means: Array, stds: Array, targets: Array, reach: float, tolerance: float) -> Array:
         """Gauss–Hermite rules over whole arrays, with more nodes for wider scores."""
         digits = math.log(10 / tolerance)
-        dtype, table = np.float32 if digits < 12 else np.float64, np.empty((5, means.size))
+        table = np.empty((5, means.size))
         # Wide scores share a rule with those within a factor of 2, and all narrow ones share one.
-        levels = np.frexp(np.fmin(stds, 10).clip(0.4))[1]
+        _, levels = np.frexp(np.fmin(stds, _WIDE).clip(0.4))
         for level in range(levels.min(), levels.max() + 1):
             rows = np.flatnonzero(levels == level) if levels.min() < levels.max() else slice(None)
             widest = stds[rows].max(initial=1e-300)
-            if not widest < 10 or (size := _rule_size(widest, digits)) > 150:
+            if widest < _WIDE and _rule_size(widest, digits) <= _MOST_NODES:
+                table[:, rows] = _by_rule(means[rows], stds[rows], targets[rows], reach, widest, digits)
+            else:
                 table[:, rows] = super()._expectations(means[rows], stds[rows], targets[rows], reach, tolerance)
-                continue
-            nodes, weights = (one.astype(dtype) for one in gauss_hermite(size))
-            x = nodes[:, None] * stds[rows].astype(dtype) + (reach - targets[rows] * means[rows]).astype(dtype)
-            small = np.exp(np.maximum(-np.abs(x), math.log(np.finfo(dtype).tiny) / 2))
-            large = 1 / (1 + small)
-            probability = np.maximum(small, x > 0) * large
-            # NumPy's log is several times faster than its log1p. Bounds keep the digits that it loses near 1.
-            table[0, rows] = weights @ (np.maximum(x, 0) + np.minimum(np.maximum(-np.log(large), small * large), small))
-            table[2, rows], table[4, rows] = weights @ (small * large * large), weights @ (probability * probability)
-            table[3, rows] = weights @ probability
-        table[1] = -targets * table[3]
         return table
 
     @staticmethod
     def _moments(mean: float, std: float, target: float, reach: float, parameters: Parameters) -> Moments:
         centre = reach - target * mean
-        value, error, curvature, squared_slope = _narrow(centre, std) if std < 10 else _wide(centre, std)
-        return value, -target * error, curvature, error, squared_slope
+        value, error, curvature, squared_slope = _narrow(centre, std) if std < _WIDE else _wide(centre, std)
+        return Moments(value, -target * error, curvature, error, squared_slope)
+
+    @staticmethod
+    def _slope_product(
+        mean: float, std: float, target: float, reach: float, parameters: Parameters, clean: Moments, attacked: Moments
+    ) -> float:
+        """By partial fractions, P(x)·P(x + ρ) = (P(x) − e^−ρ·P(x + ρ))/(1 − e^−ρ) for the sigmoid P.
+
+        That cancels as ρ → 0, where the inequalities of Cauchy–Schwarz and of Cassels close in on the answer.
+        """
+        most = math.sqrt(clean.squared_slope * attacked.squared_slope)
+        if reach == 0:
+            return most
+        product = (clean.abs_slope - math.exp(-reach) * attacked.abs_slope) / -math.expm1(-reach)
+        return min(max(product, most / math.cosh(reach / 2)), most)
+
+
+def _by_rule(means: Array, stds: Array, targets: Array, reach: float, widest: float, digits: float) -> Array:
+    """The `Moments` as five rows, by the one Gauss–Hermite rule that suits the widest score."""
+    dtype = np.float32 if digits < 12 else np.float64
+    nodes, weights = (one.astype(dtype) for one in gauss_hermite(_rule_size(widest, digits)))
+    x = nodes[:, None] * stds.astype(dtype) + (reach - targets * means).astype(dtype)
+    small = np.exp(np.maximum(-np.abs(x), math.log(np.finfo(dtype).tiny) / 2))
+    large = 1 / (1 + small)
+    probability = np.maximum(small, x > 0) * large
+    # NumPy's log is several times faster than its log1p. Bounds keep the digits that it loses near 1.
+    log1p = np.minimum(np.maximum(-np.log(large), small * large), small)
+    risk = weights @ (np.maximum(x, 0) + log1p)
+    error = weights @ probability
+    curvature = weights @ (small * large * large)
+    return np.array([risk, -targets * error, curvature, error, weights @ (probability * probability)])
 
 
 def _rule_size(std: float, digits: float) -> int:
@@ -73,8 +104,11 @@ def _rule_size(std: float, digits: float) -> int:
 def _narrow(centre: float, std: float) -> tuple[float, float, float, float]:
     """Sum over the normal's own nodes. Far below zero, the integrands' mass moves up by as much as 2·std."""
     step = 1 / math.hypot(1 / 0.8, std / 0.66)
-    z, last = -7.2, 7.2 + min(max(-centre / std, 0.0), 2 * std)
-    weight, ratio, shrink = step * norm_pdf(z), math.exp(-step * (z + 0.5 * step)), math.exp(-step * step)
+    z = -7.2
+    last = 7.2 + min(max(-centre / std, 0.0), 2 * std)
+    weight = step * norm_pdf(z)
+    ratio = math.exp(-step * (z + 0.5 * step))  # Of the next weight to this one.
+    shrink = math.exp(-step * step)
     value = error = curvature = squared_slope = 0.0
     while z < last:
         x = centre + std * z
@@ -85,7 +119,9 @@ def _narrow(centre: float, std: float) -> tuple[float, float, float, float]:
         error += weight * probability
         curvature += weight * small * large * large
         squared_slope += weight * probability * probability
-        z, weight, ratio = z + step, weight * ratio, ratio * shrink
+        z += step
+        weight *= ratio
+        ratio *= shrink
     return value, error, curvature, squared_slope
 
 
@@ -94,7 +130,8 @@ def _wide(centre: float, std: float) -> tuple[float, float, float, float]:
     """Sum over the logistic density's nodes: softplus and sigmoid are a ramp and a step, blurred by that density."""
     value = error = curvature = 0.0
     for k in range(-60, 61):
-        weight, z = 0.15 / math.cosh(0.3 * k) ** 2, (centre - 0.6 * k) / std
+        weight = 0.15 / math.cosh(0.3 * k) ** 2
+        z = (centre - 0.6 * k) / std
         value += weight * std * (z * norm_cdf(z) + norm_pdf(z))
         error += weight * norm_cdf(z)
         curvature += weight * norm_pdf(z) / std

@@ -2,17 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
-import numba
 import numpy as np
 from numpy.polynomial import legendre
 from scipy.special import roots_hermitenorm
 
 from saddlecast._core.checks import Array
-from saddlecast._kernels.jit import OPTIONS
+from saddlecast._kernels.jit import uncached
 
 from ._normal import norm_pdf
+
+Given = TypeVar("Given")
 
 _RANGE = 8.0
 _SCAN = 32
@@ -37,56 +38,64 @@ def gauss_hermite(size: int) -> tuple[Array, Array]:
     return nodes, weights / weights.sum()
 
 
-def normal_expectation(integrand: Any, side: Any, size: int) -> Callable[[Any], Array]:
-    """Compile `expect(arguments)`: the mean over z ~ N(0, 1) of `integrand(z, arguments)`, a tuple of `size` floats.
+def normal_expectation(
+    integrand: Callable[[float, Given], tuple[float, ...]], side: Callable[[float, Given], float], size: int
+) -> Callable[[Given], Array]:
+    """Compile `expect(given)`: the mean over z ~ N(0, 1) of `integrand(z, given)`, a tuple of `size` floats.
 
-    Wherever `side(z, arguments)` changes its value the integrand may jump. Those places are found by bisection and
+    Wherever `side(z, given)` changes its value the integrand may jump. Those places are found by bisection and
     become panel ends. Any other roughness is met by halving the worst panel.
     """
 
-    def compiled(function: Callable[..., Any]) -> Any:
-        function.__qualname__ = f"{function.__name__}_of_{integrand.py_func.__qualname__}"
-        return numba.njit(**OPTIONS)(function)
-
-    @compiled
-    def find_ends(arguments: Any, ends: Array) -> int:
-        ends[0], found, left = -_RANGE, 1, side(-_RANGE, arguments)
+    @uncached
+    def find_ends(given: Given, ends: Array) -> int:
+        ends[0] = -_RANGE
+        found = 1
+        left = side(-_RANGE, given)
         for k in range(1, _SCAN + 1):
-            low, edge = _RANGE * (2 * (k - 1) / _SCAN - 1), _RANGE * (2 * k / _SCAN - 1)
-            right = side(edge, arguments)
+            edge = _RANGE * (2 * k / _SCAN - 1)
+            right = side(edge, given)
             if right != left:
-                high = edge
+                low, high = _RANGE * (2 * (k - 1) / _SCAN - 1), edge
                 for _ in range(42):
                     middle = 0.5 * (low + high)
-                    low, high = (middle, high) if side(middle, arguments) == left else (low, middle)
-                ends[found], found = low, found + 1
+                    low, high = (middle, high) if side(middle, given) == left else (low, middle)
+                ends[found] = low
+                found += 1
             if k % (_SCAN // 4) == 0:
-                ends[found], found = edge, found + 1
+                ends[found] = edge
+                found += 1
             left = right
         return found
 
-    @compiled
-    def sum_panel(arguments: Any, low: float, high: float, sums: Array) -> None:
+    @uncached
+    def sum_panel(given: Given, low: float, high: float, sums: Array) -> None:
+        """The rows of `sums` are the integral, its two error estimates, and the integral of the absolute value."""
         half = 0.5 * (high - low)
         for rule in range(4):
             for i in range(size):
                 sums[rule, i] = 0.0
         for k in range(_NODES.size):
             z = low + half * (1 + _NODES[k])
-            values, weight = integrand(z, arguments), half * norm_pdf(z)
+            values = integrand(z, given)
+            weight = half * norm_pdf(z)
             for i in range(size):
                 for rule in range(3):
                     sums[rule, i] += _RULES[rule, k] * weight * values[i]
                 sums[3, i] += _RULES[0, k] * weight * abs(values[i])
 
-    @compiled
-    def expect(arguments: Any) -> Array:
-        lows, highs, errors = np.empty(_MOST_PANELS), np.empty(_MOST_PANELS), np.empty(_MOST_PANELS)
-        sums, scale, total = np.empty((_MOST_PANELS, 4, size)), np.zeros(size), np.zeros(size)
-        panels = find_ends(arguments, lows) - 1
+    @uncached
+    def expect(given: Given) -> Array:
+        lows = np.empty(_MOST_PANELS)
+        highs = np.empty(_MOST_PANELS)
+        errors = np.empty(_MOST_PANELS)  # Negative until it is worked out.
+        sums = np.empty((_MOST_PANELS, 4, size))
+        scale = np.zeros(size)
+        panels = find_ends(given, lows) - 1
         for p in range(panels):
-            highs[p], errors[p] = lows[p + 1], -1.0
-            sum_panel(arguments, lows[p], highs[p], sums[p])
+            highs[p] = lows[p + 1]
+            errors[p] = -1.0
+            sum_panel(given, lows[p], highs[p], sums[p])
             for i in range(size):
                 scale[i] += sums[p, 3, i]
         while panels < _MOST_PANELS:
@@ -99,12 +108,14 @@ def normal_expectation(integrand: Any, side: Any, size: int) -> Callable[[Any], 
                 worst = p if errors[p] > errors[worst] else worst
             if not errors[worst] > _TOLERANCE:
                 break
-            lows[panels], highs[panels] = 0.5 * (lows[worst] + highs[worst]), highs[worst]
+            lows[panels] = 0.5 * (lows[worst] + highs[worst])
+            highs[panels] = highs[worst]
             highs[worst] = lows[panels]
             for p in (worst, panels):
                 errors[p] = -1.0
-                sum_panel(arguments, lows[p], highs[p], sums[p])
+                sum_panel(given, lows[p], highs[p], sums[p])
             panels += 1
+        total = np.zeros(size)
         for p in range(panels):
             for i in range(size):
                 total[i] += sums[p, 0, i]

@@ -21,4 +21,16 @@ class Squared(Loss):
         bias = mean - target
         mean_abs, sign, at_zero = folded(bias, std)
         squared_slope = bias * bias + std * std + reach * (2 * mean_abs + reach)
-        return 0.5 * squared_slope, bias + reach * sign, 1 + 2 * reach * at_zero, mean_abs + reach, squared_slope
+        return Moments(
+            risk=0.5 * squared_slope,
+            slope=bias + reach * sign,
+            curvature=1 + 2 * reach * at_zero,
+            abs_slope=mean_abs + reach,
+            squared_slope=squared_slope,
+        )
+
+    @staticmethod
+    def _slope_product(
+        mean: float, std: float, target: float, reach: float, parameters: Parameters, clean: Moments, attacked: Moments
+    ) -> float:
+        return clean.squared_slope + reach * clean.abs_slope

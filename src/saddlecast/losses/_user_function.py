@@ -4,11 +4,11 @@ import ctypes
 import math
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import numba
 import numpy as np
 from numba import types
+from numba.core.ccallback import CFunc
 
 from saddlecast._kernels.jit import caller
 
@@ -20,11 +20,12 @@ call_user_function = caller(_SIGNATURE)
 class UserFunction:
     """Compiles its function on first use. It pickles as plain Python, and compiles again in the new process."""
 
-    def __init__(self, name: str, function: Callable[[float, float], Any]) -> None:
+    def __init__(self, name: str, function: Callable[[float, float], float]) -> None:
         if not callable(function):
             raise TypeError(f"{name} must be a function of two numbers, not {function!r}.")
-        self.name, self.function = name, function
-        self._callback: Any = None
+        self.name = name
+        self.function = function
+        self._callback: CFunc | ctypes._CFuncPtr | None = None  # Its address is good only while it lives.
 
     def __call__(self, first: float, second: float) -> float:
         try:
@@ -35,7 +36,7 @@ class UserFunction:
                 f"{self.name}({first:g}, {second:g}) must give a number, but it failed: {error}"
             ) from error
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return UserFunction, (self.name, self.function)
 
     @property
@@ -43,9 +44,10 @@ class UserFunction:
         with _COMPILING:
             if self._callback is None:
                 self._callback = self._compile()
-        return ctypes.cast(getattr(self._callback, "ctypes", self._callback), ctypes.c_void_p).value or 0
+        pointer = self._callback.ctypes if isinstance(self._callback, CFunc) else self._callback
+        return ctypes.cast(pointer, ctypes.c_void_p).value or 0
 
-    def _compile(self) -> Any:
+    def _compile(self) -> "CFunc | ctypes._CFuncPtr":
         try:
             return numba.cfunc(_SIGNATURE, error_model="numpy")(getattr(self.function, "py_func", self.function))
         except Exception:  # Numba refuses in many ways. The interpreter gives the same numbers, more slowly.

@@ -1,7 +1,6 @@
 """The optimizers that commands and experiment files know by name."""
 
 import dataclasses
-from typing import Any
 
 from saddlecast._core.checks import choice
 
@@ -9,7 +8,7 @@ from ._adam import Adam, AdamW
 from ._optimizer import Optimizer
 from ._sgd import SGD
 
-OPTIMIZERS: dict[str, Optimizer] = {
+OPTIMIZERS: dict[str, SGD | Adam] = {
     "sgd": SGD(),
     "nesterov": SGD(momentum=0.9, nesterov=True),
     "adam": Adam(),
@@ -22,7 +21,10 @@ def named_optimizer(name: str | None, momentum: float | None, weight_decay: floa
     if name is None and momentum is None and weight_decay is None:
         return None
     optimizer = OPTIMIZERS[choice("optimizer", "sgd" if name is None else name, OPTIMIZERS)]
-    changes: dict[str, Any] = {} if weight_decay is None else {"weight_decay": weight_decay}
-    if momentum is not None:
-        changes |= {"betas": (momentum, optimizer.betas[1])} if hasattr(optimizer, "betas") else {"momentum": momentum}
-    return dataclasses.replace(optimizer, **changes)
+    if weight_decay is not None:
+        optimizer = dataclasses.replace(optimizer, weight_decay=weight_decay)
+    if momentum is None:
+        return optimizer
+    if isinstance(optimizer, Adam):
+        return dataclasses.replace(optimizer, betas=(momentum, optimizer.betas[1]))
+    return dataclasses.replace(optimizer, momentum=momentum)

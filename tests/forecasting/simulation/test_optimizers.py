@@ -38,6 +38,31 @@ def test_full_batches_take_pytorchs_steps(optimizer, loss, norm, budgets):
     assert_allclose(run.adversarial_risk[0], risks, rtol=1e-6 if loss == "softmax" else 1e-10)
 
 
+@pytest.mark.parametrize("optimizer", [OPTIMIZERS[0], OPTIMIZERS[3]], ids=["SGD", "Adam"])
+@pytest.mark.parametrize("loss", ["squared", "logistic", "softmax"])
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_a_ramp_and_a_clean_share_take_pytorchs_steps(optimizer, loss, norm):
+    start = np.random.default_rng(1).normal(size=(8, 3) if loss == "softmax" else 8) / 10
+    ramp = sc.schedules.PerStep(sc.schedules.Linear(0, horizon=9, final=0.3))
+    problem = table(loss, norm=norm, start=start, training_radius=ramp, clean_share=0.3)
+    risks, norms = torch_loop.train(problem, optimizer, epochs=12, batch_size=48)
+    run = sc.simulate(problem, optimizer=optimizer, epochs=range(1, 13), batch_size=48, shuffle=True)
+    assert_allclose(run.squared_norm[0], norms, rtol=1e-10)
+    assert_allclose(run.adversarial_risk[0], risks, rtol=1e-6 if loss == "softmax" else 1e-10)
+
+
+@pytest.mark.parametrize("loss", ["squared", "softmax"])
+def test_a_run_continues_from_its_weights(loss):
+    problem, settings = table(loss), {"optimizer": SGD(0.1), "batch_size": 48, "shuffle": True}
+    first, whole = (sc.simulate(problem, epochs=[epochs], runs=2, **settings) for epochs in (3, 7))
+    assert first.weights.shape == ((2, 3, 8) if loss == "softmax" else (2, 8))
+    assert first.intercept.shape == first.weights.shape[:-1]
+    continued = problem.replace(start=first.weights[0], start_intercept=first.intercept[0])
+    rest = sc.simulate(continued, epochs=[4], runs=2, **settings)
+    assert_allclose(rest.weights, whole.weights, rtol=1e-10)
+    assert_allclose(rest.intercept, whole.intercept, rtol=1e-10)
+
+
 @pytest.mark.parametrize(
     ("loss", "norm", "optimizer"),
     [("softmax", "linf", AdamW(0.1)), ("hinge", "l2", SGD(0.1, 0.9)), ("squared", "linf", SGD(0.15))],

@@ -7,10 +7,14 @@ import threading
 import numpy as np
 import plain
 import pytest
-from examples_of import LOSSES, isotropic, not_commuting, ode_forecast, power_law, two_classes, with_loss
+from examples_of import LOSSES, breast_cancer, isotropic, not_commuting, ode_forecast, power_law, two_classes, with_loss
 from numpy.testing import assert_allclose, assert_array_equal
 
 import saddlecast as sc
+from saddlecast._forecasting.problem.run import Run
+from saddlecast._forecasting.problem.times import Timing
+from saddlecast._forecasting.simulation.runs import Simulation
+from saddlecast.optimizers import Adam
 
 SETTINGS = {"learning_rate": 1.0, "times": [0.5, 2, 5]}
 SMALL = {loss: with_loss(loss, 8, ridge=0.05) for loss in LOSSES} | {"not commuting": not_commuting(8)}
@@ -79,6 +83,35 @@ def test_divergence_is_a_status_of_each_run():
     assert (runs.status, runs.diverged.tolist()) == ("diverged", [True] * 3)
     assert np.isfinite(runs.risk[:, 0]).all()
     assert np.isposinf(runs.risk[:, -1]).all()
+    assert np.isnan(runs.weights).all()
+
+
+def test_the_weights_are_in_the_users_own_coordinates():
+    rng = np.random.default_rng(0)
+    wide = sc.Samples(rng.normal(size=(5, 30)), rng.normal(size=5))  # Its runs are made in the rows' span.
+    problem = sc.Problem(wide, radius=0.1, fit_intercept=True, start=rng.normal(size=30) / 10)
+    runs = sc.simulate(problem, learning_rate=0.2, times=[0, 3], runs=3, seed=0)
+    found = plain.figures(problem, runs.weights, wide.features, wide.targets, runs.intercept)
+    assert found["adversarial_risk"] == pytest.approx(runs.adversarial_risk[:, -1].mean(), rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("problem", "training"),
+    [
+        (power_law(8, noise_std=0.2), {"learning_rate": 1.0}),
+        (isotropic(8, radius=0.1), {"learning_rate": 6.0}),
+        (sc.Problem(breast_cancer(), radius=0.1, loss="logistic"), {"optimizer": Adam(0.05), "shuffle": True}),
+    ],
+    ids=["Gaussian", "some diverge", "shuffled"],
+)
+def test_short_runs_are_the_same_in_blocks(problem, training):
+    simulation = Simulation(Run.checked(problem, Timing(steps=[0, 5, 20, 40]), **training), "sgd", 20)
+    seeds = np.random.SeedSequence(0).spawn(20)
+    together, alone = simulation.many(seeds, 2), simulation.many(seeds, together=False)
+    assert_array_equal(together.endings, alone.endings)
+    assert_array_equal(together.last_iterates, alone.last_iterates)
+    for name, values in alone.measured.items():
+        assert_allclose(together.measured[name], values, rtol=1e-12, err_msg=name)
 
 
 @pytest.mark.parametrize("job", ["simulate", "sweep"])

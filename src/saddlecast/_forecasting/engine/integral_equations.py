@@ -18,12 +18,13 @@ from numpy.polynomial import chebyshev, legendre
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
 from saddlecast._forecasting.population import GaussianPopulation, Population
-from saddlecast._forecasting.population.least_squares import effective, risk_ratio
+from saddlecast._forecasting.population.least_squares import Regularisation
 from saddlecast._forecasting.population.observables import joined
 from saddlecast._forecasting.population.population import DIVERGENCE, Measurements, States
+from saddlecast._forecasting.problem.problem import criterion_of
 from saddlecast._forecasting.problem.run import Run
-from saddlecast._forecasting.problem.support import require_least_squares
-from saddlecast._solvers.sgd.rates import Rule, rate_on
+from saddlecast._forecasting.problem.support import require_volterra_form
+from saddlecast._solvers.sgd.rates import Rule, pieces_at, rate_on
 
 from .solution import Solution
 
@@ -49,51 +50,98 @@ class _History(NamedTuple):
     integrated_rate: float  # Γ
     integrated_ridge: float  # Λ
 
+    def state(self) -> States:
+        """Measured from the teacher or from zero, whichever is nearer."""
+        near_teacher = self.error @ self.error < self.mean @ self.mean
+        offset = self.error if near_teacher else self.mean
+        return States(offset[None], np.array([float(near_teacher)]), self.variance[None])
+
 
 def solve_integral_equations(run: Run, population: Population, measure: Callable[[States], Measurements]) -> Solution:
-    """The solution. Its measured also hold Γ, Λ and the forcing terms."""
-    require_least_squares(run.problem, "The Volterra form", "Use forecast with method='ode'.")
+    """The solution, whose measurements also hold Γ, Λ and the forcing terms."""
+    require_volterra_form(run.problem)
+    criterion_of(run.problem).require_training_as_measured("The Volterra form")
     if run.rates.rule != Rule.TABLE:
         raise ValueError(
             "The Volterra form needs a rate that is known in advance. Use method='ode' for an idealised one."
         )
     assert isinstance(population, GaussianPopulation)
-    panels, edges = _Panels(run, population), run.rates.table.edges
-    error = population.offset + (population.anchor - 1) * population.teacher
-    history = _History(population.start, error, np.zeros(population.size), 0.0, 0.0)
-    scale = max(panels.sums(history.mean, error, 0.0)[0], panels.sums(0 * error, population.teacher, 0.0)[0])
-    parts, t, width = [], 0.0, 0.01 * min(run.times[-1], 1.0)
-    status, message = Status.OK, "The forecast ran to the end."
+    march = _March(run, population)
+    parts = []
     for time in run.times:
-        while t < time and status == Status.OK:
-            piece = min(int(np.searchsorted(edges, t, side="right")), edges.size - 1) - 1
-            end = min(t + width, time, edges[piece + 1])
-            rates = np.array([rate_on(run.rates.table, piece, s) for s in t + (end - t) * _POINTS])
-            found, roughness = panels.cross(history, end - t, rates)
-            factor = np.clip(0.8 * (_TOLERANCE / (roughness + 1e-300)) ** (1 / 6), 0.25, 3.0)
-            width = (end - t) * factor if roughness > _TOLERANCE else max(width * (end < t + width), (end - t) * factor)
-            if roughness <= _TOLERANCE:
-                history, t = found, end
-            risk, squared_norm = panels.sums(*history[:3])
-            if risk > DIVERGENCE * scale:
-                status, message = Status.DIVERGED, f"The forecast diverged by t = {t:.4g}. Lower the learning rate."
-            elif risk + (run.problem.radius + run.problem.ridge) * squared_norm <= 1e-200 * scale:
-                status, message = Status.CONVERGED, f"Converged at t = {t:.4g}. Later times hold the last values."
-            elif width <= 1e-15 * t + 1e-200:
-                status, message = Status.STALLED, f"The integral equations stalled at t = {t:.4g}. Use method='ode'."
-        kept = slice(0 if status == Status.DIVERGED else 1)
-        near = history.error @ history.error < history.mean @ history.mean
-        offsets, anchors = (history.error if near else history.mean)[None], np.array([float(near)])
-        figures = (*panels.sums(history.mean, history.error, 0.0), history.integrated_rate, history.integrated_ridge)
-        names = "forcing_risk", "squared_forcing", "integrated_rate", "integrated_ridge"
-        terms = {name: np.array([figure])[kept] for name, figure in zip(names, figures, strict=True)}
-        parts.append(measure(States(offsets[kept], anchors[kept], history.variance[None][kept])) | terms)
-    return Solution(joined(parts, run.times.size, diverged=status == Status.DIVERGED), status, message)
+        march.advance_to(time)
+        measured = measure(march.history.state()) | march.terms()
+        if march.status == Status.DIVERGED:
+            measured = {name: values[:0] for name, values in measured.items()}
+        parts.append(measured)
+    whole = joined(parts, run.times.size, diverged=march.status == Status.DIVERGED)
+    return Solution(whole, march.status, march.message)
+
+
+class _March:
+    """The solution's progress through time, on panels as wide as the tolerance allows."""
+
+    def __init__(self, run: Run, population: GaussianPopulation) -> None:
+        self._table = run.rates.table
+        self._panels = _Panels(run, population)
+        self._shrinks = run.problem.radius + run.problem.ridge
+        self._time = 0.0
+        self._width = 0.01 * min(run.times[-1], 1.0)
+        error = population.offset + (population.anchor - 1) * population.teacher
+        self.history = _History(population.start, error, np.zeros(population.size), 0.0, 0.0)
+        self.status = Status.OK
+        self.message = "The forecast ran to the end."
+        at_start, _ = self._panels.sums(population.start, error, 0.0)
+        at_zero, _ = self._panels.sums(0 * error, population.teacher, 0.0)
+        self._scale = max(float(at_start), float(at_zero))
+
+    def advance_to(self, time: float) -> None:
+        while self._time < time and self.status == Status.OK:
+            self._try_panel(time)
+            self._check_for_ending()
+
+    def terms(self) -> Measurements:
+        risk, squared_norm = self._panels.sums(self.history.mean, self.history.error, 0.0)
+        return {
+            "forcing_risk": np.array([risk]),
+            "squared_forcing": np.array([squared_norm]),
+            "integrated_rate": np.array([self.history.integrated_rate]),
+            "integrated_ridge": np.array([self.history.integrated_ridge]),
+        }
+
+    def _try_panel(self, latest: float) -> None:
+        start = self._time
+        piece = int(pieces_at(self._table, np.array(start)))
+        end = min(start + self._width, latest, self._table.edges[piece + 1])
+        rates = np.array([rate_on(self._table, piece, t) for t in start + (end - start) * _POINTS])
+        history, roughness = self._panels.cross(self.history, end - start, rates)
+        next_width = (end - start) * np.clip(0.8 * (_TOLERANCE / (roughness + 1e-300)) ** (1 / 6), 0.25, 3.0)
+        if roughness <= _TOLERANCE:
+            self.history = history
+            self._time = end
+            if end < start + self._width:  # The panel was cut short, which says nothing against its width.
+                next_width = max(next_width, self._width)
+        self._width = next_width
+
+    def _check_for_ending(self) -> None:
+        t = self._time
+        risk, squared_norm = self._panels.sums(self.history.mean, self.history.error, self.history.variance)
+        if risk > DIVERGENCE * self._scale:
+            self.status = Status.DIVERGED
+            self.message = f"The forecast diverged by t = {t:.4g}. Lower the learning rate."
+        elif risk + self._shrinks * squared_norm <= 1e-200 * self._scale:
+            self.status = Status.CONVERGED
+            self.message = f"Converged at t = {t:.4g}. Later times hold the last values."
+        elif self._width <= 1e-15 * t + 1e-200:
+            self.status = Status.STALLED
+            self.message = f"The integral equations stalled at t = {t:.4g}. Use method='ode'."
 
 
 class _Panels:
     def __init__(self, run: Run, population: GaussianPopulation) -> None:
-        self._problem, self._population, self._spectrum = run.problem, population, population.covariances[0]
+        self._problem = run.problem
+        self._population = population
+        self._spectrum = population.covariances[0]
         self._noise = 2 * population.shares * self._spectrum / run.batch_size
 
     def sums(self, mean: Array, error: Array, variance: Array | float) -> tuple[Array, Array]:
@@ -113,7 +161,8 @@ class _Panels:
             return history, 1.0 + step
         for _ in range(25):
             factor, shrinkage, source = self._coefficients(risk, squared_norm, leaving)
-            speed, decay = width * rates * factor, width * rates * shrinkage
+            speed = width * rates * factor
+            decay = width * rates * shrinkage
             if not (speed.max() * self._spectrum.max() + decay.max()) < _STEEPEST:
                 break
             whole = np.exp(-np.outer(_UP_TO_POINTS @ speed, self._spectrum) - (_UP_TO_POINTS @ decay)[:, None])
@@ -124,7 +173,8 @@ class _Panels:
             mean = whole * history.mean + self._spectrum * self._population.teacher * (speeds[:, None] @ inner)[:, 0]
             error = whole * history.error - self._population.teacher * (decays[:, None] @ inner)[:, 0]
             variance = whole**2 * history.variance + self._noise * (sources[:, None] @ inner**2)[:, 0]
-            previous, (risk, squared_norm) = (risk, squared_norm), self.sums(mean, error, variance)
+            previous = risk, squared_norm
+            risk, squared_norm = self.sums(mean, error, variance)
             if leaving or np.allclose(previous, (risk, squared_norm), rtol=1e-9, atol=0):
                 totals = (
                     history.integrated_rate + _UP_TO_POINTS[-1] @ speed,
@@ -138,5 +188,6 @@ class _Panels:
         """γ_eff/γ, γ_eff·λ_eff/γ and R_adv."""
         if leaving or self._problem.radius == 0:
             return np.ones_like(risk), np.full_like(risk, self._problem.ridge), risk
-        q, factor, ridge = effective(self._problem, risk, squared_norm)
-        return factor, factor * ridge, risk * risk_ratio(self._problem.radius, q)
+        regularisation = Regularisation(np.array(self._problem.radius), np.array(self._problem.ridge))
+        q, factor, ridge = regularisation.effective(risk, squared_norm)
+        return factor, factor * ridge, risk * regularisation.risk_ratio(q)

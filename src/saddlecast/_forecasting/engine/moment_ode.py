@@ -5,16 +5,17 @@
 The unknown y holds a `State`: the offset, the flattened covariance and, last, the anchor.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
-from saddlecast._forecasting.population.drift import DriftDiffusion, State, ideal_rate
+from saddlecast._forecasting.population.drift import CompiledModel, DriftDiffusion, State, ideal_rate
 from saddlecast._forecasting.population.population import DIVERGENCE, Model
 from saddlecast._kernels.bursts import Ending
-from saddlecast._kernels.jit import kernel, method
-from saddlecast._solvers.sgd.rates import Rates, RateTable, Rule, integrated_rate, rate_on
+from saddlecast._kernels.jit import kernel, method, outlined_method
+from saddlecast._solvers.sgd.rates import Rates, RateTable, Rule, integrated_rate, pieces_at, rate_on
 from saddlecast.optimizers import moment_slopes
 
 _RELAXATION = 0.7  # Tuned: how fast the stabiliser s falls back to 1, per step.
@@ -23,7 +24,34 @@ _MARGIN = 1.3  # Tuned: the ratio of the true Hessian to s·A that is aimed at.
 
 def objective_range(model: Model, rule: Rule) -> tuple[float, float]:
     """An objective under the first has converged, and one over the second has diverged."""
-    return model.objective_scale * (1e-200 if rule == Rule.TABLE else 1e-22), model.objective_scale * DIVERGENCE
+    least = 1e-200 if rule == Rule.TABLE else 1e-22
+    if model.criterion.training_radius.constant is None:  # A later attack may still move the weights.
+        least = 0.0
+    return model.objective_scale * least, model.objective_scale * DIVERGENCE
+
+
+class Controls(NamedTuple):
+    """The learning rate and the training radius, on the pieces where both are smooth."""
+
+    breakpoints: Array
+    rates: RateTable
+    radii: RateTable
+    rate_pieces: NDArray[np.intp]  # For each common piece, the table's own.
+    radius_pieces: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, model: Model, rates: RateTable) -> "Controls":
+        radii = model.criterion.training_radius.table(rates.edges[-1])
+        breakpoints = np.union1d(rates.edges, radii.edges) if radii.edges.size > 2 else rates.edges
+        return cls(breakpoints, rates, radii, pieces_at(rates, breakpoints[:-1]), pieces_at(radii, breakpoints[:-1]))
+
+    @method
+    def rate(self, piece: int, t: float) -> float:
+        return rate_on(self.rates, self.rate_pieces[piece], t)
+
+    @method
+    def radius(self, piece: int, t: float) -> float:
+        return rate_on(self.radii, self.radius_pieces[piece], t)
 
 
 class CompiledODE(NamedTuple):
@@ -32,37 +60,51 @@ class CompiledODE(NamedTuple):
     So the norm and the risk both keep their relative accuracy, however small they become.
     """
 
-    mixture: Any
+    model: CompiledModel
     breakpoints: Array
-    table: RateTable
+    controls: Controls
     rule: int
     tolerance: float
     objective_range: tuple[float, float]
     weights: Array  # Of y's entries: one row for each of the two norms.
     terms: DriftDiffusion
-    memory: Any  # One record: the latest `objective`, the time when y `left_zero` (or −1), and its `peak` size.
+    # One record: the latest `objective`, the time when y `left_zero` (or −1), and its `peak` size.
+    memory: NDArray[np.void]
 
     @classmethod
     def of(cls, model: Model, rates: Rates, y: Array) -> "CompiledODE":
-        population, table = model.population, rates.table
-        weights = np.array(
-            [
-                np.append(w, w if population.diagonal else np.sqrt(np.outer(abs(w), abs(w))))
-                for w in (population.attacked, population.second_moments)
-            ]
-        )
+        population = model.population
+
+        def with_covariance(weights: Array) -> Array:
+            return np.append(weights, weights if population.diagonal else np.sqrt(np.abs(np.outer(weights, weights))))
+
+        weights = np.array([with_covariance(population.attacked), with_covariance(population.second_moments)])
         left_zero = -1.0 if (y[:-1] * weights[0]).any() else 0.0
-        memory = np.array([(0.0, left_zero, 0.0)], [("objective", "f8"), ("left_zero", "f8"), ("peak", "f8")])
-        limits, terms = objective_range(model, rates.rule), model.empty_terms()
-        return cls(model.compiled, table.edges, table, int(rates.rule), model.tolerance, limits, weights, terms, memory)
+        controls = Controls.of(model, rates.table)
+        assert model.compiled is not None
+        return cls(
+            model=model.compiled,
+            breakpoints=controls.breakpoints,
+            controls=controls,
+            rule=int(rates.rule),
+            tolerance=model.tolerance,
+            objective_range=objective_range(model, rates.rule),
+            weights=weights,
+            terms=model.empty_terms(),
+            memory=np.array([(0.0, left_zero, 0.0)], [("objective", "f8"), ("left_zero", "f8"), ("peak", "f8")]),
+        )
 
     @method
     def derivative(self, piece: int, t: float, y: Array, out: Array) -> int:
-        coordinates, terms, n = self.mixture.coordinates, self.terms, self.terms.gradient.size
+        terms = self.terms
+        n = terms.gradient.size
         state = State(y[:n], y[-1], y[n:-1])
-        self.memory[0].objective = objective = self.mixture.drift_diffusion(state, terms)
-        scheduled = self.rule == Rule.TABLE
-        rate = rate_on(self.table, piece, t) if scheduled else ideal_rate(coordinates, self.rule, state, terms)
+        objective = self.model.drift_diffusion(state, self.controls.radius(piece, t), terms)
+        self.memory[0].objective = objective
+        if self.rule == Rule.TABLE:
+            rate = self.controls.rate(piece, t)
+        else:
+            rate = ideal_rate(self.model.coordinates, self.rule, state, terms)
         moment_slopes(terms.gradient, terms.noise, terms.decay, rate, rate, out)
         if np.isnan(objective):
             return Ending.STALLED.value
@@ -70,11 +112,12 @@ class CompiledODE(NamedTuple):
 
     @method
     def relative_size(self, change: Array, y: Array) -> float:
-        n, total = self.terms.gradient.size, 0.0
+        n = self.terms.gradient.size
+        total = 0.0
         for norm in range(2):
-            moved, size = _sizes(self.weights[norm], change, n), _sizes(self.weights[norm], y, n)
-            scale = size[0] + size[1] + 1e-290
-            total += np.sqrt(moved[0] / scale) + moved[1] / scale
+            of_offset, of_covariance = _sizes(self.weights[norm], change, n)
+            scale = sum(_sizes(self.weights[norm], y, n)) + 1e-290
+            total += np.sqrt(of_offset / scale) + of_covariance / scale
         return total
 
     @method
@@ -85,22 +128,29 @@ class CompiledODE(NamedTuple):
             return self.tolerance
         return min(self.tolerance * (1 + 0.03 * min(next_time - left, 1.0) / (t - left)), max(self.tolerance, 1e-3))
 
-    @method
+    @outlined_method
     def accept(self, t: float, y: Array) -> int:
         """Measure m from zero or from the teacher, whichever is nearer. An idealised rate can drive it all the way."""
-        teacher, weights, memory, anchor = self.mixture.coordinates.teacher, self.weights, self.memory[0], y[-1]
+        teacher = self.model.coordinates.teacher
+        weights = self.weights
+        memory = self.memory[0]
+        anchor = y[-1]
         norm = teacher_norm = error = teacher_size = 0.0
         for j in range(teacher.size):
             norm += weights[0, j] * (y[j] + anchor * teacher[j]) ** 2
             error += weights[1, j] * (y[j] + (anchor - 1) * teacher[j]) ** 2
             teacher_norm += weights[0, j] * teacher[j] ** 2
             teacher_size += weights[1, j] * teacher[j] ** 2
-        y[-1] = nearer = 1.0 if error * teacher_norm < norm * teacher_size else 0.0
+        nearer = 1.0 if error * teacher_norm < norm * teacher_size else 0.0
+        y[-1] = nearer
         if nearer != anchor:
             for j in range(teacher.size):
                 y[j] += (anchor - nearer) * teacher[j]
-        plain, weighted = sum(_sizes(weights[0], y, teacher.size)), sum(_sizes(weights[1], y, teacher.size))
-        memory.peak, memory.left_zero = max(memory.peak, plain), t if plain == 0 else memory.left_zero
+        plain = sum(_sizes(weights[0], y, teacher.size))
+        weighted = sum(_sizes(weights[1], y, teacher.size))
+        memory.peak = max(memory.peak, plain)
+        if plain == 0:
+            memory.left_zero = t
         arrived = weighted < 1e-20 * teacher_size if nearer else plain < 1e-20 * memory.peak
         if memory.objective > self.objective_range[1]:
             return Ending.DIVERGED.value
@@ -114,10 +164,18 @@ def _sizes(weights: Array, y: Array, n: int) -> tuple[float, float]:
     of_offset = of_covariance = 0.0
     for j in range(n):
         of_offset += weights[j] * y[j] ** 2
-    covariance, rest = y[n:], weights[n:]
+    covariance = y[n:]
+    rest = weights[n:]
     for j in range(rest.size):
         of_covariance += rest[j] * abs(covariance[j])
     return of_offset, of_covariance
+
+
+class _Evaluation(NamedTuple):
+    slope: Array  # dy/dτ
+    objective: float
+    terms: DriftDiffusion
+    speed: float  # dτ/dt, where that is not left to the clock.
 
 
 class StiffODE:
@@ -128,55 +186,71 @@ class StiffODE:
     """
 
     def __init__(self, model: Model, rates: Rates, allowed: float) -> None:
-        self._model, self._rates, self._allowed = model, rates, allowed
-        self._range, self._size = objective_range(model, rates.rule), model.population.size
-        self.breakpoints, self._stabiliser, self.rate = rates.table.edges, 1.0, 0.0  # `rate` is the latest γ.
+        self._model = model
+        self._rule = rates.rule
+        self._controls = Controls.of(model, rates.table)
+        self._allowed = allowed
+        self._least, self._most = objective_range(model, rates.rule)
+        self._size = model.population.size
+        self._stabiliser = 1.0
+        self.breakpoints = self._controls.breakpoints
+        self.rate = 0.0  # The latest γ.
 
     def linearise(self, piece: int, t: float, y: Array) -> tuple[Array, int]:
-        slope, self._objective, terms, self._speed = self._evaluate(piece, t, y)
-        self._mean, self._gradient = y[: self._size].copy(), terms.gradient
+        start = self._evaluate(piece, t, y)
+        self._start = start
+        self._mean = y[: self._size].copy()
         # With no variance yet, a kinked loss's curvature is zero or infinite.
-        self._curvature = self._model.population.variances(terms.curvature).clip(0) * y[self._size : -1].any()
+        self._curvature = self._model.population.variances(start.terms.curvature).clip(0) * y[self._size : -1].any()
         self._stabiliser = max(1.0, _RELAXATION * self._stabiliser)
-        if np.isnan(self._objective + self._speed):
-            return slope, Ending.STALLED if np.isnan(self._objective) else Ending.NO_IDEAL_RATE
-        if self._objective > self._range[1]:
-            return slope, Ending.DIVERGED
-        return slope, Ending.CONVERGED if 0 <= self._objective < self._range[0] else Ending.NONE
+        if np.isnan(start.objective):
+            return start.slope, Ending.STALLED
+        if np.isnan(start.speed):
+            return start.slope, Ending.NO_IDEAL_RATE
+        if start.objective > self._most:
+            return start.slope, Ending.DIVERGED
+        return start.slope, Ending.CONVERGED if 0 <= start.objective < self._least else Ending.NONE
 
     def decay_rates(self) -> Array:
         diagonal = self._curvature
         of_covariance = 2 * diagonal if self._model.population.diagonal else np.add.outer(diagonal, diagonal).ravel()
-        return self._speed * np.concatenate([self._stabiliser * diagonal, of_covariance, [0.0]])
+        return self._start.speed * np.concatenate([self._stabiliser * diagonal, of_covariance, [0.0]])
 
     def slope(self, piece: int, t: float, y: Array) -> Array:
-        slope, _, terms, _ = self._evaluate(piece, t, y)
-        step, change, curved = y[: self._size] - self._mean, terms.gradient - self._gradient, self._curvature > 0
-        if (along := step @ change) > 0:
+        end = self._evaluate(piece, t, y)
+        change = end.terms.gradient - self._start.terms.gradient
+        along = (y[: self._size] - self._mean) @ change
+        if along > 0:
+            curved = self._curvature > 0
             ratio = change[curved] ** 2 @ (1 / self._curvature[curved]) / along
             self._stabiliser = float(np.clip(ratio / _MARGIN, self._stabiliser, 2 * self._stabiliser))
-        return slope
+        return end.slope
 
     def elapsed(self, piece: int, start: float, end: float) -> float:
-        return integrated_rate(self._rates.table, piece, start, end) if self._rates.rule == Rule.TABLE else end - start
+        if self._rule != Rule.TABLE:
+            return end - start
+        return integrated_rate(self._controls.rates, self._controls.rate_pieces[piece], start, end)
 
     def excess(self, error: Array, y: Array) -> float:
         """The error's effect on the weights' norm and on the objective, each relative to its own size."""
-        population, n, total = self._model.population, self._size, 0.0
+        population = self._model.population
+        n = self._size
         variances, variance_errors = (np.abs(population.variances(one[n:-1])) for one in (y, error))
         squared_norm = ((y[:n] + y[-1] * population.teacher) ** 2 + variances) @ population.attacked
-        energy = 2 * abs(self._objective) + self._curvature @ variances
+        energy = 2 * abs(self._start.objective) + self._curvature @ variances
+        total = 0.0
         for weights, scale in ((population.attacked, squared_norm), (self._curvature, energy)):
             total += np.sqrt(error[:n] ** 2 @ weights / (scale + 1e-290)) + variance_errors @ weights / (scale + 1e-290)
         return total / self._allowed
 
-    def _evaluate(self, piece: int, t: float, y: Array) -> tuple[Array, float, DriftDiffusion, float]:
-        """dy/dτ, the objective, the drift and the diffusion, and dτ/dt where that is not left to the clock."""
-        state, slope, rule = State(y[: self._size], y[-1], y[self._size : -1]), np.zeros(y.size), self._rates.rule
-        objective, terms = self._model.evaluate(state)
-        if rule == Rule.TABLE:
-            self.rate, speed = rate_on(self._rates.table, piece, t), 1.0
+    def _evaluate(self, piece: int, t: float, y: Array) -> _Evaluation:
+        state = State(y[: self._size], y[-1], y[self._size : -1])
+        objective, terms = self._model.evaluate(state, self._controls.radius(piece, t))
+        if self._rule == Rule.TABLE:
+            self.rate = self._controls.rate(piece, t)
+            speed = 1.0
         else:
-            self.rate = speed = ideal_rate(self._model.coordinates, int(rule), state, terms)
+            self.rate = speed = ideal_rate(self._model.coordinates, int(self._rule), state, terms)
+        slope = np.zeros(y.size)
         moment_slopes(terms.gradient, terms.noise, terms.decay, self.rate, speed, slope)
-        return slope, objective, terms, speed
+        return _Evaluation(slope, objective, terms, speed)

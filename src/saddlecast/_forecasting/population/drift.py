@@ -1,12 +1,12 @@
 """The drift and the diffusion of SGD at a state, as kernels hold them, and the idealised rates that follow from them.
 
-The state is the iterate's mean m and covariance C. With g the attacked loss's slope, n² = ‖m‖² + tr C and
-κ = λ + δ·E|g|/n, they are
+The state is the iterate's mean m and covariance C. With g and σ the training loss's slopes in the score and in the
+reach, n² = ‖m‖² + tr C and κ = λ + δ·Eσ/n, they are
 
     G = E[g·a] + κm          A = E[∂g/∂u·aaᵀ] + κ·Id          Q = E[g²·aaᵀ]/(d·batch size)
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -57,10 +57,41 @@ class DataTerms(NamedTuple):
     sample_curvatures: Array  # By row or by class, in the form that the model's `leading_hessian` needs.
 
 
+class CompiledModel(Protocol):
+    """A model as kernels take it: a named tuple whose `method` they can call."""
+
+    @property
+    def coordinates(self) -> Coordinates: ...
+
+    @property
+    def ridge(self) -> float: ...
+
+    def drift_diffusion(self, state: State, radius: float, terms: DriftDiffusion) -> float:
+        """Fill in the terms at this training radius, and return the expected training objective."""
+
+
+@kernel
+def squared_distances(offsets: Array, anchors: Array, teacher: Array, point: Array, weights: Array) -> Array:
+    """Σ weightsⱼ·(mⱼ − pointⱼ)² for the mean m of each state."""
+    shift = np.empty(point.size)
+    totals = np.empty(anchors.size)
+    for k in range(anchors.size):
+        if k == 0 or anchors[k] != anchors[k - 1]:
+            for j in range(shift.size):  # Taken first, so that a point at the anchor leaves the offset all its digits.
+                shift[j] = anchors[k] * teacher[j] - point[j]
+        offset = offsets[k]
+        total = 0.0
+        for j in range(shift.size):
+            total += weights[j] * (offset[j] + shift[j]) ** 2
+        totals[k] = total
+    return totals
+
+
 @kernel
 def squared_norm(coordinates: Coordinates, state: State) -> float:
     """n², the expected ‖X‖² without the intercept."""
-    total, teacher = 0.0, coordinates.teacher
+    teacher = coordinates.teacher
+    total = 0.0
     for j in range(state.offset.size):
         total += coordinates.signs[j] * coordinates.attacked[j] * (state.offset[j] + state.anchor * teacher[j]) ** 2
     for j in range(state.covariance.size):
@@ -85,7 +116,9 @@ def ideal_rate(coordinates: Coordinates, rule: int, state: State, terms: DriftDi
     γ_polyak = ((m − X°)ᵀG + tr AC)/tr Q and γ_line = (‖G‖² + tr ACA)/tr AQ, from equations 401 and 424.
     """
     gain = cost = 0.0
-    searching, teacher, goal = rule == Rule.LINE_SEARCH, coordinates.teacher, coordinates.goal
+    searching = rule == Rule.LINE_SEARCH
+    teacher = coordinates.teacher
+    goal = coordinates.goal
     for j in range(state.offset.size):
         away = terms.gradient[j] if searching else state.offset[j] + (state.anchor * teacher[j] - goal[j])
         gain += coordinates.signs[j] * away * terms.gradient[j]

@@ -1,4 +1,4 @@
-"""Minimising the objective over the iterate's mean, with its covariance held fixed.
+"""Minimising the training objective over the iterate's mean, with its covariance held fixed.
 
 The method is Newton's where the model has the exact Hessian, and otherwise L-BFGS on top of the model's approximation.
 The line search reads slopes alone, so the answer is good to the gradient's precision rather than to its square root.
@@ -19,7 +19,8 @@ _MOST_ITERATIONS = 200
 
 def minimize_mean(model: Model, start: Array, covariance: Array, tolerance: float) -> tuple[Array, bool]:
     """The minimiser, and whether its last step was under `tolerance` relative to its size."""
-    mean, pairs = start.copy(), LBFGS(start.size, 0 if model.exact_hessian else 8)
+    mean = start.copy()
+    pairs = LBFGS(start.size, 0 if model.exact_hessian else 8)
     # Sizes are measured in typical weights, so that they do not depend on the columns' units.
     metric = np.divide(1, model.typical_variances, out=np.zeros(mean.size), where=model.typical_variances > 0)
     smoothing = np.sqrt(np.abs(model.population.variances(covariance)) @ metric)
@@ -30,7 +31,8 @@ def minimize_mean(model: Model, start: Array, covariance: Array, tolerance: floa
     terms = terms_at(mean)
     with np.errstate(all="ignore"):  # Where there is no minimiser, the weights can grow until the curvature underflows.
         for _ in range(_MOST_ITERATIONS):
-            hessian, gradient = model.hessian(State(mean, 0.0, covariance), terms), terms.gradient
+            hessian = model.hessian(State(mean, 0.0, covariance), terms)
+            gradient = terms.gradient
             if not np.isfinite(hessian).all():
                 break
             solve = _pseudo_inverse(hessian, model.typical_variances)
@@ -52,7 +54,9 @@ def _line_search(
     terms_at: Callable[[Array], DriftDiffusion], mean: Array, direction: Array, first: float
 ) -> tuple[float, DriftDiffusion]:
     """A step length that meets Wolfe's curvature condition, by a safeguarded secant method on the slope."""
-    low, low_slope, high, high_slope, length = 0.0, first, np.inf, np.inf, 1.0
+    low, low_slope = 0.0, first
+    high, high_slope = np.inf, np.inf
+    length = 1.0
     for attempt in range(60):
         found = terms_at(mean + length * direction)
         slope = float(direction @ found.gradient)
@@ -74,5 +78,6 @@ def _pseudo_inverse(hessian: Array, typical_variances: Array) -> Callable[[Array
     if hessian.ndim == 1:
         return lambda gradient: gradient * inverse * inverse
     values, vectors = np.linalg.eigh(hessian * inverse * inverse[:, None])
-    values, vectors = np.maximum(np.abs(values), 1e-14 * np.abs(values).max() or 1.0), vectors * inverse[:, None]
+    values = np.maximum(np.abs(values), 1e-14 * np.abs(values).max() or 1.0)
+    vectors *= inverse[:, None]
     return lambda gradient: vectors @ (gradient @ vectors / values)

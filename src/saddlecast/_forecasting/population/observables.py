@@ -3,10 +3,9 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
@@ -19,19 +18,22 @@ from saddlecast._forecasting.problem.support import is_least_squares
 from saddlecast._forecasting.problem.times import steps_at
 from saddlecast._solvers.sgd.rates import Rule
 
-from .least_squares import effective
-from .minimizer import least_objective, minimizer
+from .least_squares import Regularisation
+from .minimizer import least_objective, minimizer, optimum_within
 from .population import Measurements, Model, Population, States
 
-Form = Callable[[States], NDArray[Any]]
+Form = Callable[[States], np.ndarray]  # Its values may be complex.
 
 
 class Observables:
     """Measures everything that a run asks for, on a batch of states."""
 
     def __init__(self, run: Run, model: Model, *, optimum: Array | None = None, keep_means: bool = False) -> None:
-        self._rule, self._model, self._optimum, self._keep_means = run.rates.rule, model, optimum, keep_means
-        statistics = (run.statistics or {}).items()
+        self._rule = run.rates.rule
+        self._model = model
+        self._optimum = optimum
+        self._keep_means = keep_means
+        statistics = run.statistics.items()
         self._forms = {
             f"statistics.{name}": _form(run.problem, model.population, name, one) for name, one in statistics
         }
@@ -39,34 +41,42 @@ class Observables:
     def __call__(self, states: States) -> Measurements:
         population = self._model.population
         measured = self._model.measure(states) | {"squared_norm": population.squared_norms(states)}
-        if self._model.problem.teacher is not None:
+        if self._model.criterion.has_teacher:
             measured["squared_distance_to_teacher"] = population.squared_distances(states, population.teacher)
         if self._optimum is not None:
             measured["squared_distance_to_optimum"] = population.squared_distances(states, self._optimum)
         elif self._keep_means:  # All that it takes to find that distance later.
-            measured["mean"], measured["variance"] = population.means(states), states.covariances.sum(axis=1)
+            measured["mean"] = population.means(states)
+            measured["variance"] = states.covariances.sum(axis=1)
         if self._rule != Rule.TABLE:
             measured["learning_rate"] = np.nan_to_num(self._model.ideal_rates(self._rule, states))
         return measured | {name: form(states) for name, form in self._forms.items()}
 
 
 def joined(parts: list[Measurements], length: int, *, diverged: bool) -> Measurements:
-    """Batches of measured end to end. Any times that are left hold the last value, or the marks of divergence."""
+    """Batches of measurements end to end. Any times that are left hold the last value, or the marks of divergence."""
     measured = {}
     for name in parts[0]:
         values = np.concatenate([part[name] for part in parts])
-        grows = name.endswith(("risk", "variance")) or name.startswith("squared")
-        rest = (np.inf if grows and not name.startswith("statistics") else np.nan) if diverged else values[-1]
-        filling = np.broadcast_to(rest, (max(length - len(values), 0), *values.shape[1:]))
-        measured[name] = np.concatenate([values[:length], filling])
+        if len(values) < length:
+            rest = after_divergence(name) if diverged else values[-1]
+            values = np.concatenate([values, np.broadcast_to(rest, (length - len(values), *values.shape[1:]))])
+        measured[name] = values[:length]
     return measured
+
+
+def after_divergence(name: str) -> float:
+    """Risks, norms and distances are infinite, and other measurements have no value."""
+    grows = name.endswith(("risk", "variance")) or name.startswith("squared")
+    return np.inf if grows and not name.startswith("statistics.") else np.nan
 
 
 def _stored_distances(problem: Problem, population: Population, measured: Measurements) -> Array | None:
     """The distances to the optimum, from what `Observables` kept."""
     if "mean" not in measured:
         return measured.get("squared_distance_to_optimum")
-    if (optimum := minimizer(problem).within(population)) is None:
+    optimum = optimum_within(problem, population)
+    if optimum is None:
         return None
     distances = np.sum((measured["mean"] - optimum) ** 2, axis=-1) + measured["variance"]
     return np.where(np.isnan(distances), np.inf, distances)
@@ -79,30 +89,39 @@ def curves_from(
     *,
     status: Status,
     message: str,
-    diverged: Any,
+    diverged: bool | NDArray[np.bool_],
     method: str,
     find_distances: Callable[[], Array | None] | None = None,
+    last_iterates: Array | None = None,
 ) -> Curves:
     """`find_distances` gives the distances to the optimum on demand, where the measurements do not hold them."""
-    problem, times, rates = run.problem, run.times, run.rates
+    problem = run.problem
+    times = run.times
+    criterion = criterion_of(problem)
+    penalty = 0.5 * problem.ridge * measured["squared_norm"] if problem.ridge else 0.0
 
-    def risks(prefix: str) -> dict[str, Any]:
-        names = ["adversarial_risk", "risk"] + ["accuracy", "robust_accuracy"] * criterion_of(problem).classifies
-        penalty = 0.5 * problem.ridge * measured["squared_norm"] if problem.ridge else 0.0
-        return {name: measured[prefix + name] for name in names} | {"objective": measured[prefix + names[0]] + penalty}
+    def risks(prefix: str) -> dict:
+        """The fields of `Curves` that depend on where they are measured."""
+        names = ["adversarial_risk", "risk"]
+        if criterion.classifies:
+            names += ["accuracy", "robust_accuracy"]
+        objective = measured[prefix + "adversarial_risk"] + penalty
+        return {name: measured[prefix + name] for name in names} | {"objective": objective}
 
-    rate = measured.get("learning_rate", np.broadcast_to(rates.at_times, measured["risk"].shape).copy())
-    fields: dict[str, Any] = risks("") | {"learning_rate": rate}
+    fields = risks("")
+    rate = measured.get("learning_rate", run.rates.at_times + np.zeros(measured["risk"].shape))
     if is_least_squares(problem) and not run.why_not_plain:
-        q, factor, ridge = effective(problem, measured["risk"], measured["squared_norm"])
-        fields |= {
-            "norm_ratio": q,
-            "effective_ridge": ridge,
-            "effective_learning_rate": rate * np.where(rate, factor, 0),
-        }
+        regularisation = Regularisation.at(criterion, criterion.training_radius.at(times))
+        effective = regularisation.effective(measured["risk"], measured["squared_norm"])
+        fields["norm_ratio"] = effective.norm_ratio
+        fields["effective_ridge"] = effective.ridge
+        fields["effective_learning_rate"] = rate * np.where(rate, effective.rate_factor, 0)
+    if last_iterates is not None:
+        fields["weights"], fields["intercept"] = population.each_to_user(last_iterates)
     curves = Curves(
         time=times,
         step=steps_at(times, problem.dimension).astype(np.int64) if problem.dimension * times[-1] < 2**62 else None,
+        learning_rate=rate,
         squared_norm=measured["squared_norm"],
         squared_distance_to_teacher=measured.get("squared_distance_to_teacher"),
         statistics={name.partition(".")[2]: v for name, v in measured.items() if name.startswith("statistics.")},
@@ -136,7 +155,7 @@ def _form(problem: Problem, population: Population, name: str, statistic: Statis
     return lambda states: population.means(states) @ other
 
 
-def _on_spectrum(population: Population, name: str, statistic: Statistic) -> NDArray[Any]:
+def _on_spectrum(population: Population, name: str, statistic: Statistic) -> np.ndarray:
     if statistic.function is None:
         return np.ones(population.size)
     if not population.diagonal:
@@ -160,11 +179,12 @@ def _on_spectrum(population: Population, name: str, statistic: Statistic) -> NDA
     return np.append(h, [0.0] * population.intercept)
 
 
-def _second_vector(problem: Problem, population: Population, name: str, against: Any) -> Array:
+def _second_vector(problem: Problem, population: Population, name: str, against: str | ArrayLike) -> Array:
     if not isinstance(against, str):
         return population.from_user(vector(f"The vector of the statistic {name!r}", against, problem.dimension))
     if against == "optimum":
-        if not (found := minimizer(problem)).status.success:
+        found = minimizer(problem)
+        if not found.status.success:
             raise ValueError(f"The statistic {name!r} needs the optimum. {found.message}")
         return found.vector
     if not gaussians_in(problem.data) or (against == "teacher" and problem.teacher is None):

@@ -1,19 +1,20 @@
-"""What every population offers, and every model of a problem on one."""
+"""What every population offers, and every model of a criterion on one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from saddlecast._core.checks import Array
-from saddlecast._forecasting.problem.problem import Problem, criterion_of
+from saddlecast._forecasting.problem.criterion import Criterion
 from saddlecast._norms.attack import Attack
 from saddlecast._solvers.sgd.rates import Rule
+from saddlecast._solvers.sgd.rows import Sampler
 
-from .drift import Coordinates, DataTerms, DriftDiffusion, State, ideal_rate
+from .drift import CompiledModel, Coordinates, DataTerms, DriftDiffusion, State, ideal_rate, squared_distances
 
 MEASURES = ("adversarial_risk", "robust_accuracy", "risk", "accuracy", "sharpness")
 Measurements = dict[str, Array]
@@ -70,7 +71,11 @@ class Population(ABC):
 
     @cached_property
     def attacked(self) -> Array:
-        return np.tile(np.append(np.ones(self.columns - 1), 0.0 if self.intercept else 1.0), self.size // self.columns)
+        """1 for each coordinate, or 0 for an intercept."""
+        attacked = np.ones(self.size)
+        if self.intercept:
+            attacked[self.columns - 1 :: self.columns] = 0.0
+        return attacked
 
     @cached_property
     def second_moments(self) -> Array:
@@ -84,16 +89,13 @@ class Population(ABC):
 
     @abstractmethod
     def model(
-        self, problem: Problem, batch_size: int = 1, goal: Array | None = None, tolerance: float = EXACT
+        self, criterion: Criterion, batch_size: int = 1, goal: Array | None = None, tolerance: float = EXACT
     ) -> "Model":
-        """A problem on this population. `tolerance` is the relative error allowed."""
+        """Training on this population. `tolerance` is the relative error allowed."""
 
     @abstractmethod
-    def sampler(self, problem: Problem, epoch: int = 0) -> Any:
-        """For one run, a named tuple whose compiled method `draw(k, generator, x, scratch)` gives the next sample.
-
-        With `epoch`, that many rows at a time are drawn without replacement.
-        """
+    def sampler(self, criterion: Criterion, epoch: int = 0) -> Sampler:
+        """The samples of one run. With `epoch`, that many rows at a time are drawn without replacement."""
 
     def resolutions(self, goal: Array | None = None, levels: Sequence[int] = ()) -> Iterator[tuple[Self, Array | None]]:
         """Ever finer approximations, each with the goal in its own coordinates. The last is the population itself."""
@@ -110,35 +112,47 @@ class Population(ABC):
     def means(self, states: States) -> Array:
         return states.offsets + states.anchors[:, None] * self.teacher
 
-    def squared_distances(self, states: States, point: Array | float, weights: Array | float = 1.0) -> Array:
-        """E Σ weightsⱼ·(Xⱼ − pointⱼ)² in each state."""
-        away = states.offsets + (states.anchors[:, None] * self.teacher - point)
-        total = (away * away) @ (self.signs * weights)
+    def squared_distances(self, states: States, point: Array, weights: Array | None = None) -> Array:
+        """E Σ weightsⱼ·(Xⱼ − pointⱼ)² in each state. The weights are 1 by default."""
+        weights = np.ones(self.size) if weights is None else weights
+        offsets = np.ascontiguousarray(states.offsets)
+        anchors = np.ascontiguousarray(states.anchors)
+        total = squared_distances(offsets, anchors, self.teacher, point, self.signs * weights)
         if states.covariances.size:
-            total += self.variances(states.covariances) @ np.broadcast_to(weights, self.size)
+            total += self.variances(states.covariances) @ weights
         return np.maximum(total, 0)
 
     def squared_norms(self, states: States) -> Array:
         """E‖X‖² in each state, without the intercept."""
-        return self.squared_distances(states, 0.0, self.attacked)
+        return self.squared_distances(states, np.zeros(self.size), self.attacked)
 
-    def from_user(self, vector: Array, intercept: Any = 0.0) -> Array:
+    def from_user(self, vector: Array, intercept: float | Array = 0.0) -> Array:
         rotated = vector if self.basis is None else vector @ self.basis
         return np.append(rotated, intercept) if self.intercept else np.array(rotated)
 
-    def to_user(self, vector: Array) -> tuple[Array | None, Any]:
-        """The weights, which d = ∞ does not have, and the intercept."""
-        weights, intercept = (vector[:-1], float(vector[-1])) if self.intercept else (vector, 0.0)
+    def to_user(self, vector: Array) -> tuple[Array | None, float | Array]:
+        """The weights, which d = ∞ does not have, and the intercept. Under softmax each class has a column."""
         if self.dimension == np.inf:
-            return None, intercept
-        return weights.copy() if self.basis is None else self.basis @ weights, intercept
+            return None, 0.0
+        weights, intercept = self.each_to_user(vector)
+        return weights.T, intercept if intercept.ndim else float(intercept)
+
+    def each_to_user(self, vectors: Array) -> tuple[Array, Array]:
+        """The same for vectors along the last axis. Under softmax the classes get an axis before it."""
+        weights = vectors[..., :-1] if self.intercept else vectors
+        intercepts = vectors[..., -1].copy() if self.intercept else np.zeros(vectors.shape[:-1])
+        return weights.copy() if self.basis is None else weights @ self.basis.T, intercepts
 
 
 @dataclass(frozen=True, eq=False)
 class Model(ABC):
-    """A problem's loss, attack and ridge on a population."""
+    """A criterion on a population.
 
-    problem: Problem
+    `measure`, `objectives` and `attack` judge weights, at the criterion's radius. `evaluate`, `data_terms` and
+    `training_attack` are what training sees: the training radius, and the loss with its clean share.
+    """
+
+    criterion: Criterion
     population: Population
     batch_size: int
     goal: Array | None  # Where Polyak's rule aims. None is the teacher.
@@ -156,24 +170,29 @@ class Model(ABC):
     def leading_hessian(self, terms: DataTerms) -> tuple[Array, Array]:
         """The data's leading directions as rows, and the Hessian of the risk in them, for one output after another."""
 
-    def evaluate(self, state: State) -> tuple[float, DriftDiffusion]:
-        """The expected objective at a state, and the drift and the diffusion there."""
-        population, attack, ridges = self.population, self.attack, self.problem.ridge * self.population.attacked
+    def evaluate(self, state: State, radius: float | None = None) -> tuple[float, DriftDiffusion]:
+        """The expected training objective at a state, and the drift and the diffusion there.
+
+        `radius` is the training radius of the moment. None is the final one.
+        """
+        population = self.population
+        attack = self.training_attack if radius is None else self.attack_at(radius)
+        ridges = self.criterion.ridge * population.attacked
         mean = state.offset + state.anchor * population.teacher
-        variances = population.variances(state.covariance) if state.covariance.size else 0 * mean
+        variances = population.variances(state.covariance) if state.covariance.size else np.zeros(mean.size)
         by_output = mean.reshape(attack.outputs, -1), variances.reshape(attack.outputs, -1)
-        reaches, gradients, curvatures = attack.linearised(*by_output)
-        terms = self.data_terms(*by_output, reaches)
-        weights = attack.contrasts.T * terms.slopes
-        gradient = (terms.gradient + weights @ gradients).ravel() + ridges * mean
-        curvature = (terms.curvature + attack.centring * np.abs(weights) @ curvatures).ravel() + ridges
+        reach = attack.linearised(*by_output)
+        terms = self.data_terms(*by_output, reach.reaches)
+        weights = self.attack.contrasts.T * terms.slopes
+        gradient = (terms.gradient + weights @ reach.gradients).ravel() + ridges * mean
+        curvature = (terms.curvature + attack.centring * np.abs(weights) @ reach.curvatures).ravel() + ridges
         noise = terms.squares.ravel() / (population.dimension * self.batch_size)
         objective = terms.risk + 0.5 * float(ridges @ (mean * mean + variances))
         return objective, DriftDiffusion(gradient, curvature, noise, 2 * curvature * variances, terms.squared_slopes)
 
     @abstractmethod
     def measure(self, states: States) -> Measurements:
-        """The `MEASURES` of each state. The sharpness is about the objective's largest curvature."""
+        """The `MEASURES` of each state. The sharpness is about the training objective's largest curvature."""
 
     @abstractmethod
     def hessian(self, state: State, terms: DriftDiffusion) -> Array:
@@ -185,54 +204,70 @@ class Model(ABC):
         """About the targets' mean square."""
 
     @property
-    def compiled(self) -> Any:
-        """A named tuple with a compiled `drift_diffusion(state, terms)`. None where array operations are as fast."""
+    def compiled(self) -> CompiledModel | None:
+        """`evaluate` for kernels. None where array operations are as fast."""
         return None
 
     @property
     def costly(self) -> bool:
         """Whether an evaluation needs adaptive quadrature."""
-        return not self.problem.loss._closed_form
+        return not self.criterion.loss._closed_form
 
     @property
     def leading_rank(self) -> int:
         """Tuned: more directions let a forecast skip more passes over the data, but each of its steps costs more."""
-        return min(max(160 // self.attack.outputs, 2), 16, self.population.columns)
+        return min(max(160 // self.criterion.outputs, 2), 16, self.population.columns)
 
     @cached_property
     def attack(self) -> Attack:
-        problem, budgets = self.problem, self.population.attacked[: self.population.columns] * self.problem.radius
-        if problem.budgets is not None:
-            budgets[: problem.budgets.size] *= problem.budgets
-        return Attack(criterion_of(problem).norm, budgets, len(problem.classes) or 1)
+        return self.attack_at(self.criterion.radius)
+
+    @cached_property
+    def training_attack(self) -> Attack:
+        """At the final training radius."""
+        return self.attack_at(self.criterion.training_radius.final)
+
+    @cached_property
+    def unit_attack(self) -> Attack:
+        """At the radius 1. Every reach is in proportion to the radius."""
+        return self.attack_at(1.0)
+
+    def attack_at(self, radius: float) -> Attack:
+        criterion = self.criterion
+        budgets = radius * self.population.attacked[: self.population.columns]
+        if criterion.budgets is not None:
+            budgets[: criterion.budgets.size] *= criterion.budgets
+        return Attack(criterion.norm, budgets, criterion.outputs)
 
     @cached_property
     def coordinates(self) -> Coordinates:
         population = self.population
-        traces = (population.as_covariance(diagonal) for diagonal in (np.ones(population.size), population.attacked))
-        goal = population.teacher if self.goal is None else self.goal
-        return Coordinates(population.teacher, goal, population.signs, population.attacked, *traces)
+        return Coordinates(
+            teacher=population.teacher,
+            goal=population.teacher if self.goal is None else self.goal,
+            signs=population.signs,
+            attacked=population.attacked,
+            trace=population.as_covariance(np.ones(population.size)),
+            attacked_trace=population.as_covariance(population.attacked),
+        )
 
     @cached_property
     def objective_scale(self) -> float:
         """The size of the objective at the start or at zero, whichever is larger."""
-        offset, anchor = self.population.offset, self.population.anchor
-        states = States(
-            np.array([offset, 0 * offset]),
-            np.array([anchor, 0.0]),
-            np.zeros((2, self.population.size * self.population.diagonal)),
+        population = self.population
+        start_and_zero = States(
+            offsets=np.array([population.offset, np.zeros(population.size)]),
+            anchors=np.array([population.anchor, 0.0]),
+            covariances=np.empty((2, 0)),
         )
-        return float(np.abs(self.objectives(states)).max()) or 1.0
+        return float(np.abs(self.objectives(start_and_zero)).max()) or 1.0
 
     @cached_property
     def typical_variances(self) -> Array:
         """For each weight, a variance such that all together would move the scores by about a target's size."""
-        population, problem = self.population, self.problem
-        scales = (
-            population.second_moments
-            + np.tile(self.attack.budgets**2, self.attack.outputs)
-            + problem.ridge * population.attacked
-        )
+        population = self.population
+        squared_budgets = np.tile(self.training_attack.budgets**2, self.criterion.outputs)
+        scales = population.second_moments + squared_budgets + self.criterion.ridge * population.attacked
         return np.divide((self.squared_target or 1.0) / scales.size, scales, out=0 * scales, where=scales > 0)
 
     def empty_terms(self) -> DriftDiffusion:
@@ -241,9 +276,13 @@ class Model(ABC):
         classes = len(self.population.spectra)
         return DriftDiffusion(np.zeros(self.population.size), curvature, noise, decay, np.zeros(classes))
 
-    def objectives(self, states: States) -> Array:
-        penalties = 0.5 * self.problem.ridge * self.population.squared_norms(states)
-        return self.measure(states)["adversarial_risk"] + penalties
+    def objectives(self, states: States, clean_share: float = 0.0) -> Array:
+        """The adversarial risk plus the ridge term. A share of that risk can be the clean one."""
+        measured = self.measure(states)
+        risks = measured["adversarial_risk"]
+        if clean_share:
+            risks = clean_share * measured["risk"] + (1 - clean_share) * risks
+        return risks + 0.5 * self.criterion.ridge * self.population.squared_norms(states)
 
     def ideal_rates(self, rule: Rule, states: States) -> Array:
         each = map(State, *states)
@@ -251,7 +290,7 @@ class Model(ABC):
 
     def _named(self, table: Array, prefix: str = "") -> Measurements:
         """One row for each of `MEASURES`, by name. The ridge joins the sharpness."""
-        table[-1] += self.problem.ridge
+        table[-1] += self.criterion.ridge
         return {prefix + name: row for name, row in zip(MEASURES, table, strict=True)}
 
 

@@ -19,11 +19,17 @@ class RandomRows(NamedTuple):
     epoch: int  # The rows in one, or 0.
     order: NDArray[np.int64]  # The rows' numbers, and then how many this epoch has had.
 
+    def restart(self) -> None:
+        self.order[:-1] = np.arange(self.order.size - 1)
+        self.order[-1] = 0
+
     @method
     def draw(self, k: int, generator: Generator, x: Array, scratch: Array) -> Draw:
-        order, taken = self.order, self.order[-1]
+        order = self.order
+        taken = order[-1]
         i = taken + int(uniform(generator) * (self.targets.size - taken))
         if self.epoch:
-            order[taken], order[i], order[-1] = order[i], order[taken], (taken + 1) % self.epoch
+            order[taken], order[i] = order[i], order[taken]
+            order[-1] = (taken + 1) % self.epoch
             i = order[taken]
         return self.features[i], dot(self.features[i], x), self.targets[i], 1.0

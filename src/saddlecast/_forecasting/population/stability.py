@@ -6,7 +6,7 @@ import numpy as np
 
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.problem import Problem, criterion_of
 from saddlecast._forecasting.problem.run import Run
 
 from . import Population, population_of
@@ -24,7 +24,7 @@ def edge_of_ode(problem: Problem, batch_size: int) -> float:
         return math.inf
     if problem.loss._of_residual:  # Far away, the targets do not matter either.
         problem = problem._with(_link=None)
-    model = next(population_of(problem).resolutions(levels=(20,)))[0].model(problem, batch_size)
+    model = next(population_of(problem).resolutions(levels=(20,)))[0].model(criterion_of(problem), batch_size)
     near = _growth(model, 1e24)
     far = near if problem.loss._of_residual else _growth(model, 1e28)
     if not far < 2 * near:
@@ -41,9 +41,12 @@ def slow_divergence(run: Run, risks: Array) -> tuple[Status, str] | None:
     falling = risks.size > 1 and risks[-1] <= risks.min()
     if rate is None or not run.problem.loss._quadratic or falling or run.why_not_plain:
         return None
+    radius = criterion_of(run.problem).training_radius.constant
+    if radius is None:
+        return None
     if run.on_rows:  # There the edge takes long to find, and it is near 2·batch size/mean(λ).
         moments = population_of(run.problem, eigenbasis=False).second_moments
-        if rate * (moments.sum() + run.problem.radius**2) < run.batch_size * run.problem.dimension:
+        if rate * (moments.sum() + radius**2) < run.batch_size * run.problem.dimension:
             return None
     edge = edge_of_ode(run.problem, run.batch_size)
     if rate <= edge:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from saddlecast._norms import as_norm
-from saddlecast.spectra import _InfiniteSpectrum, _InfiniteTeacher
+from saddlecast.spectra import InfiniteSpectrum, InfiniteTeacher
 
 from .data import Gaussian, Samples, gaussians_in, names_of
 from .targets import numeric_targets
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 def check_parts_fit(problem: "Problem") -> None:
+    if np.any(problem.start_intercept) and not problem.fit_intercept:
+        raise ValueError("start_intercept is for a model with an intercept. Give fit_intercept=True, or leave it out.")
     if isinstance(problem.data, Samples):
         _check_samples(problem, problem.data)
     else:
@@ -70,9 +72,9 @@ def _check_gaussians(problem: "Problem", gaussians: tuple[Gaussian, ...]) -> Non
 def _check_infinite_dimension(problem: "Problem", gaussians: tuple[Gaussian, ...]) -> None:
     if not as_norm(problem.norm).rotation_invariant:
         raise ValueError("At d = ∞ the attack must be ℓ2. Use a finite d.")
-    if len(gaussians) > 1 or not isinstance(problem.teacher, _InfiniteTeacher):
+    if len(gaussians) > 1 or not isinstance(problem.teacher, InfiniteTeacher):
         raise ValueError("At d = ∞ the data must be one class with a teacher. Use a large finite d instead.")
-    if gaussians[0].covariance != _InfiniteSpectrum(problem.teacher.alpha):
+    if gaussians[0].covariance != InfiniteSpectrum(problem.teacher.alpha):
         raise ValueError("At d = ∞ the teacher and the spectrum must have the same alpha.")
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from saddlecast._core.checks import Array, finite_array, positive, real
-from saddlecast.spectra import _InfiniteSpectrum
+from saddlecast.spectra import InfiniteSpectrum
 
 # A covariance that was computed in single precision misses symmetry and definiteness by about this much.
 _ROUNDING = 1e-6
 
-Covariance = Array | _InfiniteSpectrum  # The second is for d = ∞.
+Covariance = Array | InfiniteSpectrum  # The second is for d = ∞.
 RowNumbers = NDArray[np.int64]
 _AnyArray = TypeVar("_AnyArray", bound=np.ndarray)
 
@@ -45,7 +45,7 @@ class Gaussian:
 
     def __init__(
         self,
-        covariance: ArrayLike | _InfiniteSpectrum,
+        covariance: ArrayLike | InfiniteSpectrum,
         *,
         mean: ArrayLike | None = None,
         weight: float = 1.0,
@@ -143,8 +143,8 @@ def _targets(value: ArrayLike) -> np.ndarray:
     return targets.astype(str)
 
 
-def _covariance(value: ArrayLike | _InfiniteSpectrum) -> Covariance:
-    if isinstance(value, _InfiniteSpectrum):
+def _covariance(value: ArrayLike | InfiniteSpectrum) -> Covariance:
+    if isinstance(value, InfiniteSpectrum):
         return value
     covariance = finite_array("covariance", value, ndim=(1, 2))
     if covariance.ndim == 1:

@@ -15,20 +15,24 @@ from saddlecast._core.checks import Array, choice, finite_array, real
 from saddlecast._core.outcome import warn
 from saddlecast._norms import as_norm
 from saddlecast.losses import Loss, Softmax, UserFunction, as_loss
-from saddlecast.spectra import _InfiniteRandom, _InfiniteTeacher
+from saddlecast.spectra import InfiniteRandom, InfiniteTeacher
 
 from .consistency import check_parts_fit, refuse_unused_noise
 from .criterion import Criterion
 from .data import Data, Gaussian, Samples, names_of, vector
 from .heavy_rows import HeavyRows
 from .targets import check_targets, class_id_warning, class_labels
+from .training_radius import RadiusSchedule, TrainingRadius, checked_training_radius
 
 T = TypeVar("T")
-_Infinite = TypeVar("_Infinite", _InfiniteTeacher, _InfiniteRandom)
+_Infinite = TypeVar("_Infinite", InfiniteTeacher, InfiniteRandom)
 
 # The second of each is for d = ∞.
-Teacher = Array | _InfiniteTeacher
-Start = Array | _InfiniteRandom
+Teacher = Array | InfiniteTeacher
+Start = Array | InfiniteRandom
+
+SETTINGS = ("radius", "training_radius", "clean_share", "ridge", "noise_std")
+"""The arguments on which no work on the data depends."""
 
 
 class _Default(str):
@@ -54,14 +58,19 @@ class Problem:
 
     Args:
         data: A `Gaussian`, a list of them (a mixture), or `Samples`.
-        radius: δ, the size of the attack on each sample, in its `norm`.
+        radius: δ, the size of the attack on each sample, in its `norm`. Every curve is measured at it.
+        training_radius: The size of the attack that training sees. None is `radius`. It may be a schedule or a function
+            of the time t = steps/d, or of the step inside `schedules.PerStep`.
+        clean_share: c, with which training minimises c·(the clean loss) + (1 − c)·(the attacked loss).
         loss: `"squared"`, `"huber"`, `"absolute"`, `"logistic"`, `"hinge"`, `"softmax"`, or an object from
             `saddlecast.losses`. Under softmax, each Gaussian without a label is a class of its own.
         teacher: X*, which gives Gaussian classes without labels their targets.
         link: `link(score, noise)` makes a target from the teacher's score and the label noise. None is their sum.
         noise_std: η, the standard deviation of the normal label noise.
         ridge: λ, the weight of the penalty.
-        start: X₀. None is zero. Under softmax it has a column for each class. An intercept starts at zero.
+        start: X₀. None is zero. Under softmax it has a column for each class. Unless it is square, it may have a row
+            for each instead, like the `weights` of a run.
+        start_intercept: Where a fitted intercept starts: a number, or under softmax one for each class.
         fit_intercept: For `Samples`, add a bias that is neither attacked nor penalised. d does not count it.
         validation: Held-out `Samples`, on which every curve is measured too.
         norm: `"l2"` or `"linf"`.
@@ -82,12 +91,15 @@ class Problem:
         data: Gaussian | Sequence[Gaussian] | Samples,
         *,
         radius: float,
+        training_radius: RadiusSchedule | None = None,
+        clean_share: float = 0.0,
         loss: str | Loss | Softmax = _SQUARED,
-        teacher: ArrayLike | _InfiniteTeacher | None = None,
+        teacher: ArrayLike | InfiniteTeacher | None = None,
         link: Callable[[float, float], float] | None = None,
         noise_std: float = 0.0,
         ridge: float = 0.0,
-        start: ArrayLike | _InfiniteRandom | None = None,
+        start: ArrayLike | InfiniteRandom | None = None,
+        start_intercept: ArrayLike = 0.0,
         fit_intercept: bool = False,
         validation: Samples | None = None,
         norm: str = "l2",
@@ -96,15 +108,18 @@ class Problem:
         self.data = _data(data)
         self.dimension: float = self.data[0].dimension if isinstance(self.data, tuple) else self.data.dimension
         self.radius = real("radius", radius, low=0)
+        self.training_radius = checked_training_radius(training_radius, self.dimension)
+        self.clean_share = _clean_share(clean_share)
         self.norm = as_norm(norm).name
         self.budgets = _budgets(budgets, self.dimension)
         self.loss: Loss | Softmax = as_loss(loss)
         self.classes = class_labels(self.data) if self.loss._multiclass else []
-        self.teacher: Teacher | None = _weights("teacher", teacher, self.dimension, _InfiniteTeacher)
+        self.teacher: Teacher | None = _weights("teacher", teacher, self.dimension, InfiniteTeacher)
         self.link = link
         self.noise_std = real("noise_std", noise_std, low=0)
         self.ridge = real("ridge", ridge, low=0)
         self.start = _start(start, self.dimension, len(self.classes))
+        self.start_intercept = _start_intercept(start_intercept, len(self.classes))
         self.fit_intercept = bool(fit_intercept)
         self.validation = validation
 
@@ -122,12 +137,15 @@ class Problem:
                 warn(warning)
 
     def replace(self, **changes: Any) -> "Problem":
-        """A copy with some arguments changed. One that changes only the radius or ridge shares all work on the data."""
+        """A copy with some arguments changed.
+
+        One that changes only the radii, the clean share, the ridge or the noise shares all work on the data.
+        """
         names = list(inspect.signature(Problem).parameters)
         for name in changes:
             choice("argument", name, names)
-        if changes.keys() <= {"radius", "ridge", "noise_std"}:
-            changed = self._with(**{name: real(name, value, low=0) for name, value in changes.items()})
+        if changes.keys() <= set(SETTINGS):
+            changed = self._with(**{name: self._checked_setting(name, value) for name, value in changes.items()})
             if changed.noise_std == self.noise_std:
                 return changed
             refuse_unused_noise(changed)
@@ -143,6 +161,10 @@ class Problem:
 
     def __repr__(self) -> str:
         shown = [repr(self.data), f"radius={self.radius:g}", f"loss={self.loss!r}"]
+        if self.training_radius is not None:
+            shown.append(f"training_radius={self.training_radius!r}")
+        if self.clean_share:
+            shown.append(f"clean_share={self.clean_share:g}")
         if self.noise_std:
             shown.append(f"noise_std={self.noise_std:g}")
         if self.ridge:
@@ -158,6 +180,11 @@ class Problem:
             raise AttributeError(f"A Problem cannot be changed. Use problem.replace({name}=...) for a changed copy.")
         vars(self)[name] = value
 
+    def _checked_setting(self, name: str, value: object) -> RadiusSchedule | None:
+        if name == "training_radius":
+            return checked_training_radius(value, self.dimension)
+        return _clean_share(value) if name == "clean_share" else real(name, value, low=0)
+
     def _with(self, **attributes: object) -> "Problem":
         """An unchecked copy, which shares the cache."""
         changed = copy.copy(self)
@@ -172,12 +199,15 @@ def check_problem(problem: object) -> None:
 
 def criterion_of(problem: Problem) -> Criterion:
     """The problem without its data."""
+    schedule = problem.radius if problem.training_radius is None else problem.training_radius
     return Criterion(
         loss=problem.loss,
         outputs=len(problem.classes) or 1,
         classifies=problem._classifies,
         norm=as_norm(problem.norm),
         radius=problem.radius,
+        training_radius=TrainingRadius(schedule, problem.dimension),
+        clean_share=problem.clean_share,
         budgets=problem.budgets,
         ridge=problem.ridge,
         has_teacher=problem.teacher is not None,
@@ -186,8 +216,13 @@ def criterion_of(problem: Problem) -> Criterion:
     )
 
 
+def attack_and_ridge_of(problem: Problem) -> dict[str, RadiusSchedule | None]:
+    """The arguments of `replace` that give another problem this one's radii, clean share and ridge."""
+    return {name: getattr(problem, name) for name in SETTINGS if name != "noise_std"}
+
+
 def cached(problem: Problem, key: Hashable, compute: Callable[[], T]) -> T:
-    """Work on the data, done once for all copies of the problem that differ only in radius, ridge and noise."""
+    """Work on the data, done once for all copies of the problem that differ only in their `SETTINGS`."""
     if key not in problem._cache:
         problem._cache[key] = compute()
     return cast(T, problem._cache[key])
@@ -227,6 +262,10 @@ def _data(data: Gaussian | Sequence[Gaussian] | Samples) -> Data:
     return tuple(data)
 
 
+def _clean_share(value: object) -> float:
+    return real("clean_share", value, low=0, high=1)
+
+
 def _budgets(value: ArrayLike | None, dimension: float) -> Array | None:
     """None where every column has the whole radius."""
     if value is None:
@@ -237,14 +276,23 @@ def _budgets(value: ArrayLike | None, dimension: float) -> Array | None:
     return None if np.all(budgets == 1) else budgets
 
 
-def _start(value: ArrayLike | _InfiniteRandom | None, dimension: float, classes: int) -> Start | None:
-    if value is None or not classes or isinstance(value, _InfiniteRandom):
-        return _weights("start", value, dimension, _InfiniteRandom)
+def _start(value: ArrayLike | InfiniteRandom | None, dimension: float, classes: int) -> Start | None:
+    if value is None or not classes or isinstance(value, InfiniteRandom):
+        return _weights("start", value, dimension, InfiniteRandom)
     start = finite_array("start", value)
     shape = (dimension, classes)
-    if start.shape != shape:
+    if start.shape not in (shape, shape[::-1]):
         raise ValueError(f"start needs a column for each class, shape {shape}, but its shape is {start.shape}.")
-    return start
+    return start if start.shape == shape else start.T.copy()
+
+
+def _start_intercept(value: ArrayLike, classes: int) -> float | Array:
+    if not classes or np.ndim(value) == 0:
+        return real("start_intercept", value)
+    intercepts = finite_array("start_intercept", value, ndim=1)
+    if intercepts.size != classes:
+        raise ValueError(f"start_intercept has {intercepts.size} entries, but there are {classes} classes.")
+    return intercepts
 
 
 def _weights(
@@ -254,7 +302,7 @@ def _weights(
     if value is None:
         return None
     if dimension < math.inf:
-        if isinstance(value, _InfiniteTeacher | _InfiniteRandom):
+        if isinstance(value, InfiniteTeacher | InfiniteRandom):
             raise ValueError(f"{name} has d = ∞, but the data has {dimension} dimensions.")
         return vector(name, value, dimension)
     if not isinstance(value, infinite_kind):

@@ -12,7 +12,7 @@ from saddlecast._solvers.sgd.rates import LearningRate, Rates, Rule, checked_rat
 from saddlecast.optimizers import Optimizer
 
 from .data import Samples
-from .problem import Problem, check_problem
+from .problem import Problem, check_problem, criterion_of
 from .statistic import Statistic
 from .support import PLAIN_SGD, Method, choose_method, require_plain, why_not_plain
 from .times import Timing, steps_at, steps_per_epoch
@@ -177,7 +177,10 @@ def _check_rule(rule: Rule, problem: Problem) -> None:
             "'polyak-teacher' aims at the teacher, but hard labels and Samples have none. "
             "Use 'polyak', which aims at the optimum."
         )
-    if rule == Rule.LINE_SEARCH and problem.radius > 0 and _starts_at_zero(problem):
+    radius = criterion_of(problem).training_radius.constant
+    if radius is None:
+        raise ValueError("An idealised rule needs a constant training_radius. Give a rate or a schedule, or use plan.")
+    if rule == Rule.LINE_SEARCH and radius > 0 and problem.clean_share < 1 and _starts_at_zero(problem):
         raise ValueError(
             "'line-search' never leaves a zero start, where the attack makes the objective infinitely curved. "
             "Give the problem a start, such as saddlecast.spectra.random_vector(d), or use 'polyak'."

@@ -36,7 +36,9 @@ def choose_method(asked: str, problem: Problem, rule: Rule, not_plain: str | Non
         return method
     if method == Method.ODE and not_plain and has_recursion(problem):
         return Method.RECURSION
-    what = "The ODE on Samples" if method == Method.ODE else f"The method {asked!r}"
+    what = f"The method {asked!r}"
+    if method == Method.ODE:
+        what = "The ODE on Samples" if isinstance(problem.data, Samples) else "The ODE for a schedule of radii"
     require_plain(what, not_plain, "Leave method out.")
     if method == Method.VOLTERRA:
         require_volterra_form(problem)
@@ -50,7 +52,7 @@ def choose_method(asked: str, problem: Problem, rule: Rule, not_plain: str | Non
 
 
 def has_recursion(problem: Problem) -> bool:
-    return not isinstance(problem.data, Samples)
+    return not isinstance(problem.data, Samples) and not callable(problem.training_radius)
 
 
 def why_not_plain(problem: Problem, optimizer: Optimizer = PLAIN_SGD, shuffle: bool = False) -> str | None:

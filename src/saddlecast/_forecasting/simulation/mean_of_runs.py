@@ -5,7 +5,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -14,7 +13,7 @@ from saddlecast._core.checks import Array
 from saddlecast._forecasting.population.population import Measurements
 from saddlecast._forecasting.problem.problem import criterion_of, heavy_rows_of
 from saddlecast._forecasting.problem.run import NEGLIGIBLE_RISK, Run
-from saddlecast._kernels.bursts import Ending, completed
+from saddlecast._kernels.bursts import Ending
 
 from .cost import seconds_of_run
 from .runs import Simulation
@@ -105,15 +104,11 @@ class MeanOfRuns:
     def largest_error(self) -> float:
         """Over the risks, as a share of each, and over the accuracies. Times after a divergence do not count."""
         means, errors = self.means(), self.standard_errors()
-        floor = NEGLIGIBLE_RISK * self._risk_scale
+        floor = NEGLIGIBLE_RISK * self.simulation.model.objective_scale
         judged = [errors[name] / (np.abs(means[name]) + floor) for name in means if name.endswith("risk")]
         if criterion_of(self.run.problem).classifies:
             judged += [errors[name] for name in means if name.endswith("accuracy")]
         return float(np.nan_to_num(judged, posinf=0.0).max())
-
-    @property
-    def _risk_scale(self) -> float:
-        return self.simulation._model.objective_scale
 
     @property
     def _late(self) -> bool:
@@ -123,20 +118,8 @@ class MeanOfRuns:
         numbers = range(self.count, self.count + size)
         seeds = [np.random.SeedSequence(self.run.seed, spawn_key=(_OWN_STREAM, number)) for number in numbers]
         per_step = share / (size * max(self.run.steps, 1))
-        one = functools.partial(self.simulation, report=lambda steps: self._report(steps * per_step))
-        if self._workers == 1 or self.seconds_each < 1e-3:
-            trajectories = list(map(one, seeds))
-        else:
-            with ThreadPoolExecutor(self._workers) as pool:
-                futures = [pool.submit(one, seed) for seed in seeds]
-                try:
-                    list(completed(futures))
-                except BaseException:
-                    self.simulation.interrupted.set()
-                    raise
-            trajectories = [future.result() for future in futures]
-        measured = {name: np.array([one.measured[name] for one in trajectories]) for name in trajectories[0].measured}
-        return measured, [one.ending for one in trajectories]
+        made = self.simulation.many(seeds, self._workers, lambda steps: self._report(steps * per_step))
+        return made.measured, list(map(Ending, made.endings))
 
     def _add(self, measured: Measurements, endings: list[Ending]) -> None:
         ridge = self.run.problem.ridge

@@ -1,19 +1,19 @@
 """Runs of several settings from one seed. They would all draw the same Gaussian samples, so those are drawn once."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
-from saddlecast._forecasting.problem.data import gaussians_in
+from saddlecast._forecasting.population.gaussian.samplers import DiagonalSampler
 from saddlecast._kernels.generator import Generator
 from saddlecast._kernels.jit import aligned, borrowed, kernel, method
 from saddlecast._solvers.sgd.rates import Rule
-from saddlecast._solvers.sgd.rows import Draw, dot
+from saddlecast._solvers.sgd.rows import Draw, Sampler, dot
 
-from .runs import RunInProgress, Simulation, Trajectory
+from .runs import Report, RunInProgress, Simulation, Trajectories
 
 _BLOCK_NUMBERS = 2**20  # Tuned: a block stays in the last cache, and takes far longer than a call from Python.
 
@@ -52,26 +52,30 @@ def sharing(simulations: Sequence[Simulation]) -> list[list[Simulation]]:
     """
     groups: dict[object, list[Simulation]] = {}
     for one in simulations:
-        run, population = one.run, one.population
+        run = one.run
+        population = one.population
         fits = run.batch_size * population.columns <= _BLOCK_NUMBERS
-        shares = gaussians_in(run.problem.data) and run.rates.rule == Rule.TABLE and fits
+        shares = not run.on_rows and run.rates.rule == Rule.TABLE and fits
         key = id(population), run.problem.noise_std, run.batch_size, one.stops[-1]
         groups.setdefault(key if shares else one, []).append(one)
     return list(groups.values())
 
 
-def run_together(
-    group: Sequence[Simulation], seed: np.random.SeedSequence, report: Callable[[int], object] = int
-) -> list[Trajectory]:
+def run_together(group: Sequence[Simulation], seed: np.random.SeedSequence, report: Report = int) -> list[Trajectories]:
     """The run that each would make alone, up to rounding. All go through one block of samples before the next."""
+    leader = group[0]
     if len(group) == 1:
-        return [group[0](seed, report)]
-    population, batch_size, last = group[0].population, group[0].run.batch_size, int(group[0].stops[-1])
-    sampler, generator = population.sampler(group[0].run.problem), group[0].generator(seed)
-    steps = min(_BLOCK_NUMBERS // (batch_size * population.columns), max(last, 1))
-    rows = aligned(np.zeros((steps * batch_size, population.columns), sampler.means.dtype))
+        return [leader(seed, report)]
+    columns = leader.population.columns
+    batch_size = leader.run.batch_size
+    last = int(leader.stops[-1])
+    sampler = leader.population.sampler(leader.model.criterion)
+    generator = leader.generator(seed)
+    steps = min(_BLOCK_NUMBERS // (batch_size * columns), max(last, 1))
+    dtype = np.float32 if isinstance(sampler, DiagonalSampler) else np.float64
+    rows = aligned(np.zeros((steps * batch_size, columns), dtype))
     block = Recorded(rows, np.empty(len(rows)), np.zeros(1, np.int64))
-    runs = [RunInProgress(one, generator, report, block) for one in group]
+    runs = [RunInProgress(one, one.new_stepper()._replace(sampler=block), generator, report) for one in group]
     for first in range(0, max(last, 1), steps):
         end = min(first + steps, last)
         _record(sampler, generator, rows[: (end - first) * batch_size], block.targets)
@@ -85,9 +89,10 @@ def run_together(
 
 
 @kernel
-def _record(sampler: Any, generator: Generator, rows: NDArray[np.floating], targets: Array) -> None:
+def _record(sampler: Sampler, generator: Generator, rows: NDArray[np.floating], targets: Array) -> None:
     sampler, generator, rows = borrowed((sampler, generator, rows))
-    zeros, scratch = np.zeros(rows.shape[1]), np.empty(rows.shape[1])
+    zeros = np.zeros(rows.shape[1])
+    scratch = np.empty(rows.shape[1])
     for i in range(len(rows)):
         row, _, targets[i], _ = sampler.draw(i, generator, zeros, scratch)
         for j in range(zeros.size):

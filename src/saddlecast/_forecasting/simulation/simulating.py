@@ -4,12 +4,10 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
-from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
+from numpy.typing import ArrayLike, NDArray
 
 from saddlecast._core.checks import Array, choice, count, require_memory
 from saddlecast._core.outcome import Status, warn
@@ -18,17 +16,16 @@ from saddlecast._core.progress import progress_bar
 from saddlecast._forecasting.population.observables import curves_from
 from saddlecast._forecasting.population.stability import slow_divergence
 from saddlecast._forecasting.problem.curves import QUANTITIES, Curves
-from saddlecast._forecasting.problem.data import Samples
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.statistic import Statistic
 from saddlecast._forecasting.problem.support import require_plain
 from saddlecast._forecasting.problem.times import Timing
-from saddlecast._kernels.bursts import Ending, completed
+from saddlecast._kernels.bursts import Ending
 from saddlecast._solvers.sgd.rates import LearningRate, Rule
 from saddlecast.optimizers import Optimizer
 
-from .runs import Simulation, Trajectory
+from .runs import Simulation, Trajectories
 
 METHODS = ("sgd", "sde", "ridge-twin", "ridge-twin-sde")
 
@@ -55,6 +52,8 @@ def simulate(
     A step of plain SGD under ℓ2 is X ← X − (γ/d)·(g·(a + δs·X/‖X‖) + λX), for a sample a, the worst attack s in
     [−1, 1] and the loss's slope g at the attacked score. Arguments that are not listed here are those of `forecast`.
 
+    The result also has each run's last `weights` and `intercept`.
+
     Args:
         runs: The number of independent runs. The curves have shape (runs, times).
         seed: One seed gives the same runs for any `workers`, and more `runs` only add to them.
@@ -78,7 +77,8 @@ def simulate(
         shuffle=shuffle,
         statistics=statistics,
     )
-    runs, threads = count("runs", runs), joblib.cpu_count() if workers is None else count("workers", workers)
+    runs = count("runs", runs)
+    threads = joblib.cpu_count() if workers is None else count("workers", workers)
     check_simulation(run, method, runs)
     repeat = functools.partial(_run_all, run, method, seed_sequence(seed).spawn(runs), threads, progress)
     # The softmax's optimum can cost far more than the runs, so they are repeated if distances to it are ever wanted.
@@ -100,15 +100,8 @@ def _run_all(
     runs = len(seeds)
     simulation = Simulation(run, method, runs, distances=distances)
     bar = progress_bar(runs * int(simulation.stops[-1]), "simulate", unit="step", show=progress)
-    # One BLAS thread keeps every sum in one order, so that results do not depend on the number of workers.
-    with bar, threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(min(threads, runs)) as pool:
-        try:
-            futures = [pool.submit(simulation, seed, report=bar.update) for seed in seeds]
-            list(completed(futures))
-        finally:
-            simulation.interrupted.set()
-            pool.shutdown(cancel_futures=True)
-    trajectories = [future.result() for future in futures]
+    with bar:
+        trajectories = simulation.many(seeds, threads, bar.update, together=False)
     return curves_of_runs(simulation, trajectories)
 
 
@@ -117,46 +110,63 @@ def seed_sequence(seed: int | None) -> np.random.SeedSequence:
 
 
 def check_simulation(run: Run, method: str, runs: int) -> None:
-    problem, on_rows = run.problem, isinstance(run.problem.data, Samples)
+    problem = run.problem
     choice("method", method, METHODS)
     if method != "sgd":
         require_plain(f"The method {method!r}", run.why_not_plain, "Leave method out.")
     if problem.dimension == math.inf:
         raise ValueError("At d = ∞ there are no samples to draw. Simulate a finite d, or use forecast.")
-    if (steps := run.times[-1] * problem.dimension) > 1e15:
+    steps = run.times[-1] * problem.dimension
+    if steps > 1e15:
         raise ValueError(f"A run of {steps:.3g} steps would never end. Use a shorter horizon, or forecast.")
-    if method == "sde" and on_rows:
+    if method == "sde" and run.on_rows:
         raise ValueError(
             "The SDE needs Gaussian data, and this is Samples. Use method='sgd', or fit_gaussian(problem)."
         )
-    if run.rates.rule == Rule.LINE_SEARCH and on_rows and problem.loss._piecewise_linear:
+    if run.rates.rule == Rule.LINE_SEARCH and run.on_rows and problem.loss._piecewise_linear:
         raise ValueError(
             f"'line-search' needs curvature, and the {problem.loss.name} loss has none at an exact iterate on Samples. "
             "Use 'polyak', or a plan."
         )
-    size = 16 * runs * run.times.size * len(QUANTITIES) + 500 * runs
+    weights = problem.dimension * (len(problem.classes) or 1)
+    size = runs * (16 * run.times.size * len(QUANTITIES) + 24 * weights + 500)
     require_memory(f"Keeping {runs:,} runs at {run.times.size:,} times", size, "Ask for fewer runs or times.")
 
 
-def curves_of_runs(simulation: Simulation, trajectories: Sequence[Trajectory]) -> Curves:
-    run, method, runs = simulation.run, simulation.method, plural(len(trajectories), "run")
-    measured = {name: np.array([one.measured[name] for one in trajectories]) for name in trajectories[0].measured}
-    endings = np.array([one.ending for one in trajectories])
-    diverged, status, message = endings == Ending.DIVERGED, Status.OK, "Every run reached the end."
+def curves_of_runs(simulation: Simulation, trajectories: Trajectories) -> Curves:
+    status, message, diverged = _outcome(simulation, trajectories)
+    return curves_from(
+        simulation.run,
+        simulation.population,
+        trajectories.measured,
+        status=status,
+        message=message,
+        diverged=diverged,
+        method=simulation.method,
+        last_iterates=trajectories.last_iterates,
+    )
+
+
+def _outcome(simulation: Simulation, trajectories: Trajectories) -> tuple[Status, str, NDArray[np.bool_]]:
+    """The status of the worst run, its message, and which runs diverged."""
+    measured, endings, _ = trajectories
+    runs = plural(endings.size, "run")
+    diverged = endings == Ending.DIVERGED
     if diverged.any():
-        first = run.times[np.isinf(measured["risk"]).any(axis=0).argmax()]
-        status = Status.DIVERGED
+        first = simulation.run.times[np.isinf(measured["risk"]).any(axis=0).argmax()]
         message = f"{diverged.sum()} of {runs} diverged, the first by t = {first:.4g}. Lower the learning rate."
-    elif "twin" not in method and (slow := slow_divergence(run, measured["adversarial_risk"].mean(axis=0))):
-        (status, message), diverged = slow, ~diverged
-    elif stalled := np.count_nonzero(endings == Ending.NO_IDEAL_RATE):
-        status = Status.STALLED
+        return Status.DIVERGED, message, diverged
+    if "twin" not in simulation.method:
+        slow = slow_divergence(simulation.run, measured["adversarial_risk"].mean(axis=0))
+        if slow:
+            return *slow, np.ones_like(diverged)
+    stalled = np.count_nonzero(endings == Ending.NO_IDEAL_RATE)
+    if stalled:
         message = (
             f"{stalled} of {runs} stalled, and kept the last values: the objective does not "
             "curve upwards along a step, so no rate is best. Use Polyak's rule, or a plan."
         )
-    elif np.all(endings == Ending.CONVERGED):
-        status, message = Status.CONVERGED, "Every run converged. Later times hold the last values."
-    return curves_from(
-        run, simulation.population, measured, status=status, message=message, diverged=diverged, method=method
-    )
+        return Status.STALLED, message, diverged
+    if np.all(endings == Ending.CONVERGED):
+        return Status.CONVERGED, "Every run converged. Later times hold the last values.", diverged
+    return Status.OK, "Every run reached the end.", diverged

@@ -46,7 +46,7 @@ def answer(run: Run, *, workers: int = 1, report: Callable[[float], object] | No
         return with_fit_checked(run, curves_of(run, solution_of(run, report)))
     run = on_real_rows(run)
     if run.problem.dimension == math.inf:  # Here the theory is training itself.
-        run = dataclasses.replace(run, method=Method.RECURSION if run.why_not_plain else Method.ODE)
+        run = dataclasses.replace(run, method=Method.ODE)
         return curves_of(run, solution_of(run, report))
 
     patience = run.time_limit or PATIENCE

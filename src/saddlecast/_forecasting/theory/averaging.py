@@ -12,7 +12,7 @@ from saddlecast._core.outcome import Status
 from saddlecast._core.phrases import plural
 from saddlecast._forecasting.engine.solution import Solution
 from saddlecast._forecasting.engine.trust.rows import overshoot
-from saddlecast._forecasting.population.minimizer import minimizer
+from saddlecast._forecasting.population.minimizer import optimum_within
 from saddlecast._forecasting.population.observables import curves_from, joined
 from saddlecast._forecasting.population.population import Measurements
 from saddlecast._forecasting.population.stability import slow_divergence
@@ -131,7 +131,7 @@ def _curves(run: Run, runs: MeanOfRuns, estimate: _Estimate) -> Curves:
     }
 
     def errors_of(side: Curves, prefix: str) -> Curves:
-        own = {name: errors[prefix + name] for name in _AVERAGED if getattr(side, name) is not None}
+        own: dict[str, Any] = {name: errors[prefix + name] for name in _AVERAGED if getattr(side, name) is not None}
         return dataclasses.replace(side, **shared | own)
 
     held_out = curves.validation
@@ -159,9 +159,9 @@ def _warnings(runs: MeanOfRuns, status: Status) -> list[str]:
 
 def _distances(run: Run, count: int, times: Array, *, errors: bool) -> Array | None:
     """The same runs again, now that the optimum is wanted. Times that they do not reach are NaN."""
-    if not minimizer(run.problem).status.success:
-        return None
     again = MeanOfRuns(dataclasses.replace(run, time_limit=None), math.ulp(0), 1, float, distances=True)
+    if optimum_within(run.problem, again.simulation.population) is None:
+        return None
     again.extend_to(count)
     found = (again.standard_errors() if errors else again.means())[_DISTANCE]
     whole = np.full(times.size, np.nan)

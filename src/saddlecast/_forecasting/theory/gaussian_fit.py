@@ -20,6 +20,7 @@ from saddlecast._forecasting.problem.heavy_rows import HeavyRows
 from saddlecast._forecasting.problem.problem import (
     Origin,
     Problem,
+    attack_and_ridge_of,
     cached,
     check_problem,
     criterion_of,
@@ -54,6 +55,8 @@ def fit_gaussian(problem: Problem, *, pooled: bool = True) -> Problem:
     samples = problem.data
     if not isinstance(samples, Samples):
         raise ValueError("fit_gaussian takes a problem on Samples, and this one is Gaussian already.")
+    if np.any(problem.start_intercept):
+        raise ValueError("The intercept of a Gaussian fit starts at zero. Leave start_intercept out.")
 
     def fitted() -> Problem:
         names = names_of(samples)
@@ -63,17 +66,17 @@ def fit_gaussian(problem: Problem, *, pooled: bool = True) -> Problem:
         settings = _settings_of(problem)
         return fit.problem(fit_intercept=problem.fit_intercept, pooled=pooled, rows=problem, **settings)
 
-    return cached(problem, ("Gaussian fit", bool(pooled)), fitted).replace(**_numbers_of(problem))
+    return cached(problem, ("Gaussian fit", bool(pooled)), fitted).replace(**attack_and_ridge_of(problem))
 
 
 def as_trained(problem: Problem) -> Problem:
     """For a Gaussian fit, the same settings on the rows that it was fitted to. Any other problem is itself."""
     origin = origin_of(problem)
-    rows = origin and origin.rows
+    rows = origin.rows if origin else None
     if rows is None:
         return problem
     on_rows = cached(problem, "rows of the fit", lambda: rows.replace(validation=None, **_settings_of(problem)))
-    return on_rows.replace(**_numbers_of(problem))
+    return on_rows.replace(**attack_and_ridge_of(problem))
 
 
 def on_real_rows(run: Run) -> Run:
@@ -101,7 +104,7 @@ def with_fit_checked(run: Run, curves: Curves) -> Curves:
 def _gap_from_rows(problem: Problem) -> float:
     """The relative difference in adversarial risk at the fit's optimum, or as near to it as the search got."""
     rows = as_trained(problem)
-    if rows is problem:
+    if rows is problem or not criterion_of(problem).training_radius.settles:
         return 0.0
     found = minimizer(problem)
     weights, intercept = found.population.to_user(found.vector)
@@ -111,20 +114,15 @@ def _gap_from_rows(problem: Problem) -> float:
         (problem, found.population, found.vector),
         (rows, real, real.from_user(np.asarray(weights), intercept)),
     ):
-        risks.append(population.model(one).measure(States.exact(vector[None]))["adversarial_risk"][0])
+        risks.append(population.model(criterion_of(one)).measure(States.exact(vector[None]))["adversarial_risk"][0])
     on_fit, on_rows = risks
-    return float(abs(on_fit - on_rows) / (abs(on_rows) + 1e-9 * real.model(rows).objective_scale))
+    return float(abs(on_fit - on_rows) / (abs(on_rows) + 1e-9 * real.model(criterion_of(rows)).objective_scale))
 
 
 def _settings_of(problem: Problem) -> dict[str, Any]:
     """The arguments that a fit and its rows have in common."""
     names = inspect.signature(Problem).parameters.keys() - _OF_THE_DATA
     return {name: getattr(problem, name) for name in names}
-
-
-def _numbers_of(problem: Problem) -> dict[str, Any]:
-    """Those of them in which problems that share a cache may differ."""
-    return {"radius": problem.radius, "ridge": problem.ridge}
 
 
 class GaussianFit:

@@ -9,15 +9,16 @@ from numpy.typing import ArrayLike
 
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population import GaussianPopulation, Population
-from saddlecast._forecasting.population.least_squares import LeastSquares, effective
+from saddlecast._forecasting.population.least_squares import LeastSquares
 from saddlecast._forecasting.population.minimizer import minimizer, polyak_goal
 from saddlecast._forecasting.population.population import Measurements, States
 from saddlecast._forecasting.problem.curves import Curves
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.problem import Problem, criterion_of
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.support import Method, is_least_squares, require_plain
 from saddlecast._forecasting.problem.times import Timing
 from saddlecast._solvers.sgd.rates import LearningRate, Rule
+from saddlecast.losses import MEAN_ABS
 
 from .solving import curves_of, solution_of, with_warnings_given
 
@@ -67,6 +68,8 @@ def ideal_rates(problem: Problem, *, learning_rate: LearningRate, times: ArrayLi
     """
     run = Run.checked(problem, Timing(times=times), learning_rate=learning_rate, batch_size=batch_size)
     require_plain("ideal_rates", run.why_not_plain, "Use plan.")
+    if criterion_of(problem).training_radius.constant is None:
+        raise ValueError("ideal_rates needs a constant training_radius. Use plan.")
     run = dataclasses.replace(run, method=Method.ODE)
     polyak_goal(run)  # It refuses Polyak's rule where there is no optimum.
     best = minimizer(problem)
@@ -81,12 +84,14 @@ def ideal_rates(problem: Problem, *, learning_rate: LearningRate, times: ArrayLi
 def _measure(
     run: Run, population: Population, optimum: Array | None, states: States, measured: Measurements
 ) -> Measurements:
-    problem, model = run.problem, population.model(run.problem, run.batch_size)
+    problem = run.problem
+    criterion = criterion_of(problem)
+    model = population.model(criterion, run.batch_size)
     found = {"line_search": model.ideal_rates(Rule.LINE_SEARCH, states)}
     if problem.teacher is not None:
         found["polyak_teacher"] = model.ideal_rates(Rule.POLYAK_TEACHER, states)
     if optimum is not None:
-        found["polyak"] = population.model(problem, run.batch_size, optimum).ideal_rates(Rule.POLYAK, states)
+        found["polyak"] = population.model(criterion, run.batch_size, optimum).ideal_rates(Rule.POLYAK, states)
         if is_least_squares(problem):
             assert isinstance(population, GaussianPopulation)
             with np.errstate(divide="ignore", invalid="ignore"):
@@ -96,17 +101,20 @@ def _measure(
 
 def _parts(run: Run, theory: LeastSquares, optimum: Array, states: States, measured: Measurements) -> Measurements:
     """Equation 46, and Propositions 5.1 and 5.2, of Sabelli (arXiv:2607.00207)."""
-    population, spectrum, risk, squared_norm = (
-        theory.population,
-        theory.spectrum,
-        measured["risk"],
-        measured["squared_norm"],
-    )
-    signs, teacher, means = population.signs, population.teacher, population.means(states)
+    population = theory.population
+    spectrum = theory.spectrum
+    signs = population.signs
+    teacher = population.teacher
+    risk = measured["risk"]
+    squared_norm = measured["squared_norm"]
+    means = population.means(states)
     errors = states.offsets + (states.anchors[:, None] - 1) * teacher
-    _, factor, ridges = effective(run.problem, risk, squared_norm)
-    first, second = population.shares @ spectrum, population.shares @ spectrum**2
-    unit = factor * run.batch_size / (2 * measured["adversarial_risk"] * first)
+    _, factor, ridges = theory.regularisation.effective(risk, squared_norm)
+    first = population.shares @ spectrum
+    second = population.shares @ spectrum**2
+    reach = theory.regularisation.radius * np.sqrt(squared_norm)
+    squared_slope = 2 * risk + reach * (2 * MEAN_ABS * np.sqrt(2 * risk) + reach)
+    unit = factor * run.batch_size / (squared_slope * first)
 
     shifted = spectrum + ridges[:, None]
     from_ridge_solution = (

@@ -12,13 +12,13 @@ from saddlecast._forecasting.engine.trust.gaussian import sharp_step
 from saddlecast._forecasting.engine.trust.rows import overshoot_warning, weak_closure
 from saddlecast._forecasting.population import Population, mixture_of, population_of
 from saddlecast._forecasting.population.drift import State
-from saddlecast._forecasting.population.least_squares import effective
+from saddlecast._forecasting.population.least_squares import final_regularisation
 from saddlecast._forecasting.population.minimizer import minimizer
 from saddlecast._forecasting.population.newton import minimize_mean
 from saddlecast._forecasting.population.population import States
 from saddlecast._forecasting.population.rows.model import RowModel
 from saddlecast._forecasting.population.stability import edge_of_ode, stationary_covariance
-from saddlecast._forecasting.problem.problem import Problem, check_problem
+from saddlecast._forecasting.problem.problem import Problem, check_problem, criterion_of
 from saddlecast._forecasting.problem.support import is_least_squares, require_plain, why_not_plain
 from saddlecast._solvers.sgd.rates import constant_rate
 from saddlecast.schedules import PerStep
@@ -80,7 +80,7 @@ def limit(problem: Problem, *, learning_rate: float | PerStep, batch_size: int =
         warn(warning)
     figures: dict[str, Any] = figures_at(problem, population_of(problem), state)
     if closed_form:
-        q, factor, ridge = map(float, effective(problem, figures["risk"], figures["squared_norm"]))
+        q, factor, ridge = map(float, final_regularisation(problem).effective(figures["risk"], figures["squared_norm"]))
         figures |= {"norm_ratio": q, "effective_ridge": ridge, "effective_learning_rate": rate * factor}
         figures["noise_gain"] = float(
             FixedPoint.at_rate(problem, rate / batch_size).terms(q if 0 < q < math.inf else 1.0).risk_gain
@@ -91,7 +91,7 @@ def limit(problem: Problem, *, learning_rate: float | PerStep, batch_size: int =
 
 def _large_steps(problem: Problem, batch_size: int, rate: float, state: States) -> str | None:
     population = population_of(problem)
-    model = population.model(problem, batch_size, None, population.default_tolerance)
+    model = population.model(criterion_of(problem), batch_size, None, population.default_tolerance)
     if isinstance(model, RowModel):
         return weak_closure(model, problem, state, np.array([rate]))[1]
     return sharp_step(problem, rate * model.measure(state)["sharpness"][0] / problem.dimension)
@@ -116,7 +116,7 @@ def _stationary(problem: Problem, rate: float, batch_size: int) -> Found:
     if problem.loss._quadratic and rate >= edge_of_ode(problem, batch_size):
         return None, Status.DIVERGED, _too_fast(problem, rate, batch_size)
     best, population = minimizer(problem), population_of(problem)
-    model, mean = population.model(problem, batch_size), best.vector
+    model, mean = population.model(criterion_of(problem), batch_size), best.vector
     weights = population.as_covariance(population.second_moments)
     covariance = population.as_covariance(0.01 * model.typical_variances)
     first_size, earlier = weights @ covariance, None
@@ -154,7 +154,7 @@ def _extrapolated(population: Population, covariance: Array, change: Array, rati
 
 def _with_unmoved_part(problem: Problem, population: Population, mean: Array) -> Array:
     """With no attack and no ridge, the start stays as it is in the directions that no sample has."""
-    if problem.radius or problem.ridge:
+    if final_regularisation(problem).radius or problem.ridge:
         return mean
     variances = population.weights @ population.spectra
     flat, found = variances <= 1e-24 * variances.max(), mean.copy()

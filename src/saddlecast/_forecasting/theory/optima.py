@@ -1,7 +1,6 @@
 """`optimum`: the weights that adversarial training is after."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status, warn
@@ -18,7 +17,7 @@ class WeightFigures:
     """Weights and their figures, as on `Curves`. `weights` is None at d = ∞, and the accuracies without labels."""
 
     weights: Array | None
-    intercept: Any  # Under softmax there is one for each class, and `weights` has a column for each.
+    intercept: float | Array  # Under softmax there is one for each class, and `weights` has a column for each.
     adversarial_risk: float
     risk: float
     objective: float
@@ -40,12 +39,12 @@ class WeightFigures:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Optimum(WeightFigures):
-    """The minimiser of the objective. The last three attributes are for least squares on one centred class.
+    """The minimiser of what training minimises. The last three attributes are for least squares on one centred class.
 
     Attributes:
         effective_ridge: λ*, the ridge at which ordinary ridge regression has this same minimiser.
         regime: `"teacher"` up to the radius δ₋, `"zero"` from the radius δ₊ on, and `"ridge"` between them.
-        thresholds: (δ₋, δ₊).
+        thresholds: (δ₋, δ₊), as training radii.
     """
 
     effective_ridge: float | None = None
@@ -56,6 +55,9 @@ class Optimum(WeightFigures):
 def optimum(problem: Problem) -> Optimum:
     """The weights that minimise the adversarial risk plus the ridge term.
 
+    With a `training_radius` or a `clean_share` they minimise what training does, at the radius where a schedule ends.
+    The figures are still measured at `radius`.
+
     Least squares on one centred class has the closed form (K + λ*)⁻¹KX*. Other problems are minimised numerically.
     For a non-convex loss the result is the better of the local minima reached from the start and from the teacher.
     Where there are many minimisers because the covariance is singular, it is the one of least norm.
@@ -64,20 +66,21 @@ def optimum(problem: Problem) -> Optimum:
     `"unbounded"` and a warning says so.
     """
     check_problem(problem)
-    found, extras = minimizer(problem), {}
+    found = minimizer(problem)
     if not found.status.success:
         warn(found.message)
+    figures = figures_at(problem, found.population, States.exact(found.vector[None]))
     if is_least_squares(problem):
         theory = LeastSquares.of(problem)
-        ridge, regime = theory.optimal_ridge()
-        extras = {"effective_ridge": ridge, "regime": regime, "thresholds": theory.thresholds()}
-    figures = figures_at(problem, found.population, States.exact(found.vector[None]))
-    return Optimum(**figures, status=found.status, message=found.message, **extras)  # type: ignore[arg-type]
+        figures["effective_ridge"], figures["regime"] = theory.optimal_ridge()
+        figures["thresholds"] = theory.thresholds()
+    return Optimum(**figures, status=found.status, message=found.message)
 
 
 def figures_at(problem: Problem, population: Population, states: States) -> dict:
     """The fields of `WeightFigures`, for one state."""
-    found = {name: float(values[0]) for name, values in population.model(problem).measure(states).items()}
+    criterion = criterion_of(problem)
+    found = {name: float(values[0]) for name, values in population.model(criterion).measure(states).items()}
     weights, intercept = population.to_user(population.means(states)[0])
     squared_norm = float(population.squared_norms(states)[0])
     return {
@@ -87,4 +90,6 @@ def figures_at(problem: Problem, population: Population, states: States) -> dict
         "risk": found["risk"],
         "objective": found["adversarial_risk"] + 0.5 * problem.ridge * squared_norm,
         "squared_norm": squared_norm,
-    } | {name: found[name] if criterion_of(problem).classifies else None for name in ("accuracy", "robust_accuracy")}
+        "accuracy": found["accuracy"] if criterion.classifies else None,
+        "robust_accuracy": found["robust_accuracy"] if criterion.classifies else None,
+    }

@@ -12,11 +12,12 @@ from saddlecast._forecasting.engine.solution import Solution
 from saddlecast._forecasting.engine.solver import solve
 from saddlecast._forecasting.population import Population, population_of
 from saddlecast._forecasting.population.least_squares import ridge_twin
-from saddlecast._forecasting.population.minimizer import least_objective, minimizer, polyak_goal
+from saddlecast._forecasting.population.minimizer import least_objective, optimum_within, polyak_goal
 from saddlecast._forecasting.population.observables import Observables, curves_from
 from saddlecast._forecasting.population.population import Measurements, Model, States
 from saddlecast._forecasting.population.stability import slow_divergence
 from saddlecast._forecasting.problem.curves import Curves, Provenance, told, warnings_of
+from saddlecast._forecasting.problem.problem import criterion_of
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.support import Method
 from saddlecast._solvers.sgd.rates import Rule
@@ -99,12 +100,12 @@ def _population(run: Run) -> Population:
 
 
 def _model(run: Run, population: Population, optimum: Array | None) -> Model:
+    criterion = ridge_twin(run) if run.method == Method.RIDGE_TWIN else criterion_of(run.problem)
     if run.method == Method.RECURSION:
-        model = population.model(run.problem, run.batch_size, tolerance=run.tolerance or _RECURSION_TOLERANCE)
+        model = population.model(criterion, run.batch_size, tolerance=run.tolerance or _RECURSION_TOLERANCE)
         return dataclasses.replace(model, independent=True)
-    problem = ridge_twin(run) if run.method == Method.RIDGE_TWIN else run.problem
     goal = optimum if run.rates.rule == Rule.POLYAK else None
-    model = population.model(problem, run.batch_size, goal, run.tolerance or population.default_tolerance)
+    model = population.model(criterion, run.batch_size, goal, run.tolerance or population.default_tolerance)
     if model.costly and run.tolerance is None:
         return dataclasses.replace(model, tolerance=max(population.default_tolerance, _QUADRATURE_TOLERANCE))
     return model
@@ -137,7 +138,7 @@ def _agree(coarser: Solution, finer: Solution, tolerance: float) -> bool:
 
 
 def _distances(run: Run) -> Array | None:
-    found = minimizer(run.problem)
-    if not found.status.success:
+    optimum = optimum_within(run.problem, _population(run))
+    if optimum is None:
         return None
-    return solution_of(run, optimum=found.vector).measured["squared_distance_to_optimum"]
+    return solution_of(run, optimum=optimum).measured["squared_distance_to_optimum"]

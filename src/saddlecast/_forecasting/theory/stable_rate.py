@@ -58,7 +58,7 @@ def _squared_lengths(problem: Problem) -> tuple[float, float]:
     2015). On Gaussians it is the trace, which the ODE has, plus twice the largest second moment.
     """
     population = population_of(problem)
-    radius = problem.radius
+    radius = criterion_of(problem).training_radius.largest_end
     if not isinstance(population, RowPopulation):
         if population.diagonal:
             spreads = population.spectra.max(axis=1)

@@ -1,56 +1,89 @@
 """Dormand and Prince's explicit eighth-order method with dense output, compiled together with its system.
 
-The tableau and the error estimate are those of `scipy.integrate.DOP853`. A system is a named tuple with
-
-- `breakpoints`, the times between which it is smooth, from the start to the end;
-- `derivative(piece, t, y, out)`, which writes dy/dt, and returns an ending if that is not defined;
-- `relative_size(change, y)`, the norm in which errors are measured;
-- `tolerance_at(t, next_time)`, the error that a step to t may make when the next output is at `next_time`;
-- `accept(t, y)`, which follows each accepted step, may shift y's origin, and returns any ending.
+The tableau and the error estimate are those of `scipy.integrate.DOP853`.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.integrate import DOP853
 
 from saddlecast._core.checks import Array
 from saddlecast._kernels.bursts import Ending
-from saddlecast._kernels.jit import borrowed, kernel
+from saddlecast._kernels.jit import aligned, borrowed, inlined, kernel
+
+_STAGES = 16
+_STEP = 12  # The stage that is the step itself. Those after it serve only to interpolate.
+_ROW_MULTIPLE = 8  # Of a stage's length, so that every stage starts on a cache line.
 
 
 def _tableau() -> tuple[Array, Array]:
-    """One row for each stage. Row 12 is the step itself, and the last three serve only to interpolate."""
-    weights = np.zeros((16, 16))
-    weights[:12, :12], weights[12, :12], weights[13:] = DOP853.A, DOP853.B, DOP853.A_EXTRA
+    """The weights, with one row for each stage, and the nodes."""
+    weights = np.zeros((_STAGES, _STAGES))
+    weights[:_STEP, :_STEP] = DOP853.A
+    weights[_STEP, :_STEP] = DOP853.B
+    weights[_STEP + 1 :] = DOP853.A_EXTRA
     return weights, np.concatenate([DOP853.C, [1.0], DOP853.C_EXTRA])
 
 
 _WEIGHTS, _NODES = _tableau()
-_ERRORS = np.array([DOP853.E5, DOP853.E3])
+_ERRORS = np.array([DOP853.E5, DOP853.E3])[:, :_STEP].copy()
 _DENSE = np.array(DOP853.D)
+
+
+class System(Protocol):
+    """An ODE: a named tuple whose methods kernels can call. Vectors that it is handed may be longer than y."""
+
+    @property
+    def breakpoints(self) -> Array:
+        """The times between which it is smooth, from the start to the end."""
+
+    def derivative(self, piece: int, t: float, y: Array, out: Array) -> int:
+        """Write dy/dt, and return an `Ending` if that is not defined."""
+
+    def relative_size(self, change: Array, y: Array) -> float:
+        """The norm in which errors are measured."""
+
+    def tolerance_at(self, t: float, next_time: float) -> float:
+        """The error that a step to t may make, when the next output is at `next_time`."""
+
+    def accept(self, t: float, y: Array) -> int:
+        """Follows each accepted step. It may shift y's origin, and returns any `Ending`."""
 
 
 class Integrator(NamedTuple):
     """What one call of `advance` leaves for the next."""
 
     y: Array
+    trial: Array
+    scratch: Array
     stages: Array
-    progress: Any  # One record: `time`, the `step` to try next (0 leaves it open), and the count of steps `tried`.
+    progress: NDArray[np.void]  # One record: `time`, the `step` to try next (0 leaves it open), and the steps `tried`.
 
 
 def new_integrator(y: Array) -> Integrator:
     """An integrator at time 0, which changes `y` in place."""
-    return Integrator(y, np.zeros((16, y.size)), np.zeros(1, [("time", "f8"), ("step", "f8"), ("tried", "i8")]))
+    padded_size = y.size + -y.size % _ROW_MULTIPLE
+    return Integrator(
+        y=y,
+        trial=aligned(y),
+        scratch=aligned(y),
+        stages=aligned(np.zeros((_STAGES, padded_size))),
+        progress=np.zeros(1, [("time", "f8"), ("step", "f8"), ("tried", "i8")]),
+    )
 
 
 @kernel
-def advance(system: Any, integrator: Integrator, times: Array, out: Array, budget: int) -> tuple[int, int]:
+def advance(system: System, integrator: Integrator, times: Array, out: Array, budget: int) -> tuple[int, int]:
     """Try up to `budget` steps, writing y at each of `times` passed. Return how many, and any ending."""
-    system, integrator = borrowed(system), borrowed(integrator)
-    y, stages, progress, edges = integrator.y, integrator.stages, integrator.progress[0], system.breakpoints
-    written, piece, has_slope = 0, 0, False
-    trial, scratch = np.empty(y.size), np.empty(y.size)
+    system, integrator = borrowed((system, integrator))
+    y, trial, scratch, stages, records = integrator
+    progress = records[0]
+    edges = system.breakpoints
+    written = 0
+    piece = 0
+    has_slope = False
     while True:
         t = progress.time
         while written < times.size and times[written] <= t:
@@ -59,9 +92,11 @@ def advance(system: Any, integrator: Integrator, times: Array, out: Array, budge
         if written == times.size or budget == 0:
             return written, Ending.NONE.value
         while piece + 2 < edges.size and edges[piece + 1] <= t:
-            piece, has_slope = piece + 1, False
+            piece += 1
+            has_slope = False
         if not has_slope:
-            ending, has_slope = system.derivative(piece, t, y, stages[0]), True
+            ending = system.derivative(piece, t, y, stages[0])
+            has_slope = True
             if ending:
                 return written, ending
         end = min(edges[piece + 1], times[-1])
@@ -69,9 +104,10 @@ def advance(system: Any, integrator: Integrator, times: Array, out: Array, budge
             progress.step = min(0.01 / system.relative_size(stages[0], y), end - t) + 1e-9 * (end - t)
         reaches_end = progress.step >= end - t
         h = end - t if reaches_end else progress.step
-        budget, progress.tried = budget - 1, progress.tried + 1
+        budget -= 1
+        progress.tried += 1
 
-        for stage in range(1, 13):
+        for stage in range(1, _STEP + 1):
             _combine(y, h, _WEIGHTS[stage, :stage], stages, trial)
             system.derivative(piece, t + _NODES[stage] * h, trial, stages[stage])
         excess = _error(system, h, stages, trial, scratch) / system.tolerance_at(t + h, times[written])
@@ -85,14 +121,14 @@ def advance(system: Any, integrator: Integrator, times: Array, out: Array, budge
         progress.time = end if reaches_end else t + h
         progress.step = max(h * growth, progress.step if reaches_end else 0.0)
         if times[written] < progress.time:
-            for stage in range(13, 16):
+            for stage in range(_STEP + 1, _STAGES):
                 _combine(y, h, _WEIGHTS[stage, :stage], stages, scratch)
                 system.derivative(piece, t + _NODES[stage] * h, scratch, stages[stage])
             while times[written] < progress.time:
                 _combine(y, h, _dense_weights((times[written] - t) / h), stages, out[written])
                 written += 1
         _copy(trial, y)
-        _copy(stages[12], stages[0])
+        _copy(stages[_STEP], stages[0])
         ending = system.accept(progress.time, y)
         if ending:
             return written, ending
@@ -112,26 +148,43 @@ def _combine(start: Array, h: float, weights: Array, stages: Array, out: Array) 
 
 @kernel
 def _accumulate(h: float, weights: Array, stages: Array, out: Array) -> None:
-    for stage in range(weights.size):
-        weight, slope = h * weights[stage], stages[stage]
-        if weight != 0:
-            for j in range(out.size):
-                out[j] += weight * slope[j]
+    """Add h·Σ weightsₛ·stagesₛ. Stores bound the speed, so each pass over `out` takes four stages."""
+    stages, out = borrowed((stages, out))
+    stage = 0
+    while stage < weights.size:
+        stage, a, first = _next_term(h, weights, stages, stage)
+        stage, b, second = _next_term(h, weights, stages, stage)
+        stage, c, third = _next_term(h, weights, stages, stage)
+        stage, d, fourth = _next_term(h, weights, stages, stage)
+        for j in range(out.size):
+            out[j] += a * first[j] + b * second[j] + c * third[j] + d * fourth[j]
+
+
+@inlined
+def _next_term(h: float, weights: Array, stages: Array, start: int) -> tuple[int, float, Array]:
+    """Where to look next, and the factor and the slope of the first stage from `start` on that has a weight."""
+    for stage in range(start, weights.size):
+        if weights[stage] != 0:
+            return stage + 1, h * weights[stage], stages[stage]
+    return weights.size, 0.0, stages[0]
 
 
 @kernel
 def _dense_weights(x: float) -> Array:
     """The stages' weights in the seventh-order interpolant, a fraction x through the step."""
-    weights, y = np.empty(16), 1 - x
-    for s in range(16):
-        whole, first, last = _WEIGHTS[12, s], 1.0 * (s == 0), 1.0 * (s == 12)
+    weights = np.empty(_STAGES)
+    y = 1 - x
+    for s in range(_STAGES):
+        whole = _WEIGHTS[_STEP, s]
+        first = 1.0 if s == 0 else 0.0
+        last = 1.0 if s == _STEP else 0.0
         high = _DENSE[0, s] + x * (_DENSE[1, s] + y * (_DENSE[2, s] + x * _DENSE[3, s]))
         weights[s] = x * (whole + y * (first - whole + x * (2 * whole - first - last + y * high)))
     return weights
 
 
 @kernel
-def _error(system: Any, h: float, stages: Array, trial: Array, scratch: Array) -> float:
+def _error(system: System, h: float, stages: Array, trial: Array, scratch: Array) -> float:
     """The fifth-order estimate, scaled by its ratio to the third-order one."""
     estimates = np.empty(2)
     for order in range(2):

@@ -50,49 +50,81 @@ class _Step(NamedTuple):
     slope: Array
 
 
+class _Attempt(NamedTuple):
+    length: float  # h
+    decay_rates: Array  # L
+    remainder: Array  # f(a) − f(y) + L(a − y)
+    y: Array
+    excess: float
+
+
 class ExponentialIntegrator:
     """Changes `y` in place."""
 
     def __init__(self, system: StiffSystem, y: Array, time: float, step: float) -> None:
-        self._system, self._y = system, y
-        self.time, self.step, self.tried = time, step, 0
+        self._system = system
+        self._y = y
         self._last: _Step | None = None
+        self.time = time
+        self.step = step  # The one to try next.
+        self.tried = 0
 
     def advance(self, times: Array, out: Array) -> tuple[int, int]:
         """Take one step, writing y at each of `times` passed. Return how many, and any ending."""
-        system, y, t, edges = self._system, self._y, self.time, self._system.breakpoints
-        if written := int(np.searchsorted(times, t, side="right")):
+        system = self._system
+        y = self._y
+        t = self.time
+        edges = system.breakpoints
+        written = int(np.searchsorted(times, t, side="right"))
+        if written:
             out[:written] = y
             return written, Ending.NONE
-        piece = min(int(np.searchsorted(edges, t, side="right")), edges.size - 1) - 1
+        piece = int(np.searchsorted(edges[1:-1], t, side="right"))
         slope, ending = system.linearise(piece, t, y)
-        while not ending:
-            end, self.tried = min(t + self.step, edges[piece + 1], times[-1]), self.tried + 1
-            h, rates = system.elapsed(piece, t, end), system.decay_rates()
-            damping, weights = _phi1(h * rates), h * _phi2(h * rates)
-            euler = predicted = y + h * damping * slope
-            if self._last and self._last.piece == piece and self._last.length:
-                trend = slope - self._last.slope + rates * (y - self._last.y)
-                predicted = euler + min(h / self._last.length, 1.0) * weights * trend
-            remainder = system.slope(piece, end, predicted) - slope + rates * (predicted - y)
-            correction = weights * remainder
-            # A very stiff unknown sits at its moving equilibrium, so what the predictor foresaw of it is no error.
-            foreseen = np.maximum(1 - _STIFF * damping, 0) * (predicted - euler)
-            excess = system.excess(correction - foreseen, euler + correction)
+        if ending:
+            return 0, ending
+        while True:
+            end = min(t + self.step, edges[piece + 1], times[-1])
+            attempt = self._attempt(piece, slope, end)
+            excess = attempt.excess
             growth = min(_MOST_GROWTH, max(0.1, 0.85 / np.sqrt(excess + 1e-9))) if excess >= 0 else 0.1
             if excess <= 1:
                 break
             self.step = (end - t) * growth
-            ending = Ending.STALLED if self.step <= 1e-14 * t + 1e-200 else Ending.NONE
-        if ending:
-            return 0, ending
+            if self.step <= 1e-14 * t + 1e-200:
+                return 0, Ending.STALLED
         written = int(np.searchsorted(times, end, side="right"))
         for i, time in enumerate(times[:written]):
             part = system.elapsed(piece, t, time)
-            out[i] = y + part * (_phi1(part * rates) * slope + part / (h or 1.0) * _phi2(part * rates) * remainder)
-        self._last, y[:] = _Step(piece, h, y.copy(), slope), euler + correction
-        self.time, self.step = end, max((end - t) * growth, self.step if end < t + self.step else 0.0)
+            decays = part * attempt.decay_rates
+            fraction = part / (attempt.length or 1.0)
+            out[i] = y + part * (_phi1(decays) * slope + fraction * _phi2(decays) * attempt.remainder)
+        self._last = _Step(piece, attempt.length, y.copy(), slope)
+        y[:] = attempt.y
+        cut_short = end < t + self.step
+        self.step = max((end - t) * growth, self.step if cut_short else 0.0)
+        self.time = end
         return written, Ending.NONE
+
+    def _attempt(self, piece: int, slope: Array, end: float) -> _Attempt:
+        self.tried += 1
+        y = self._y
+        last = self._last
+        h = self._system.elapsed(piece, self.time, end)
+        rates = self._system.decay_rates()
+        damping = _phi1(h * rates)
+        weights = h * _phi2(h * rates)
+        euler = y + h * damping * slope
+        predicted = euler
+        if last and last.piece == piece and last.length:
+            trend = slope - last.slope + rates * (y - last.y)
+            predicted = euler + min(h / last.length, 1.0) * weights * trend
+        remainder = self._system.slope(piece, end, predicted) - slope + rates * (predicted - y)
+        correction = weights * remainder
+        corrected = euler + correction
+        # A very stiff unknown sits at its moving equilibrium, so what the predictor foresaw of it is no error.
+        foreseen = np.maximum(1 - _STIFF * damping, 0) * (predicted - euler)
+        return _Attempt(h, rates, remainder, corrected, self._system.excess(correction - foreseen, corrected))
 
 
 def _phi1(x: Array) -> Array:

@@ -1,12 +1,14 @@
-"""Any learning rate in the one form that kernels read: polynomials on pieces, with every jump at a piece's edge."""
+"""Any schedule in the one form that kernels read: polynomials on pieces, with every jump at a piece's edge."""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
+from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array, choice, real
 from saddlecast._kernels.jit import kernel
@@ -39,6 +41,10 @@ class RateTable(NamedTuple):
     edges: Array
     coefficients: Array
 
+    @classmethod
+    def level(cls, value: float, horizon: float) -> "RateTable":
+        return cls(np.array([0.0, horizon]), np.array([[value]], float))
+
 
 class Rates(NamedTuple):
     """A checked learning rate, in the paper's units."""
@@ -62,34 +68,49 @@ def checked_rates(learning_rate: LearningRate, times: Array, dimension: float) -
         return Rates(rule, line_table(np.array([0, horizon]), np.zeros(2)), np.zeros(times.size))
     if not callable(learning_rate.rate if isinstance(learning_rate, PerStep) else learning_rate):
         rate = constant_rate(learning_rate, dimension)
-        return Rates(Rule.TABLE, RateTable(np.array([0, horizon]), np.array([[rate]])), np.full(times.size, rate))
-    unit = _unit(learning_rate, dimension)
+        return Rates(Rule.TABLE, RateTable.level(rate, horizon), np.full(times.size, rate))
+    rates = Timetable("learning_rate", learning_rate, dimension, scale=_unit(learning_rate, dimension))
+    return Rates(Rule.TABLE, rates.table(times), rates(times))
 
-    def rates(t: Array) -> Array:
-        # Undo the rounding in (k/d)·d, so that a rate which changes at step k does so exactly there.
+
+@dataclass(frozen=True)
+class Timetable:
+    """A user's schedule as a checked function of the times t, whether it counts in t or, as a `PerStep`, in steps."""
+
+    name: str  # Of the argument that gave it.
+    schedule: float | Callable[[float], float]
+    dimension: float
+    scale: float = 1.0  # A factor on its values.
+
+    def __call__(self, t: Array) -> Array:
+        # Undo the rounding in (k/d)·d, so that a value which changes at step k does so exactly there.
+        unit = _unit(self.schedule, self.dimension)
         whole = np.round(t * unit)
-        own = np.where(whole / unit == t, whole, t * unit)
+        own_times = np.where(whole / unit == t, whole, t * unit)
         try:
-            found = unit * rates_of(learning_rate, own)
+            values = self.scale * rates_of(self.schedule, own_times)
         except (ArithmeticError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"learning_rate must give a number at every time from 0 on, but failed: {error}"
-            ) from error
-        if not (valid := np.isfinite(found) & (found >= -1e-15)).all():
+            raise ValueError(f"{self.name} must give a number at every time from 0 on, but failed: {error}") from error
+        valid = np.isfinite(values) & (values >= -1e-15)
+        if not valid.all():
             bad = valid.argmin()
-            raise ValueError(f"learning_rate must be finite and at least 0, but is {found[bad]:g} at t = {t[bad]:g}.")
-        return np.maximum(found, 0)
+            raise ValueError(f"{self.name} must be finite and at least 0, but is {values[bad]:g} at t = {t[bad]:g}.")
+        return np.maximum(values, 0)
 
-    corners = [corner / unit for corner in corners_of(learning_rate) if 0 < corner / unit < horizon]
-    edges = np.unique([0.0, *corners, horizon])
-    if isinstance(learning_rate, Piecewise):
-        return Rates(Rule.TABLE, line_table(edges, rates(edges)), rates(times))
-    return Rates(Rule.TABLE, _fit(rates, edges, times) or _step_by_step(rates, horizon, dimension), rates(times))
+    def table(self, times: Array) -> RateTable:
+        """Up to the last of these times, which are among those where it is checked."""
+        horizon = float(times[-1]) or 1e-300
+        corners = np.array(corners_of(self.schedule)) / _unit(self.schedule, self.dimension)
+        edges = np.unique([0.0, *corners[corners < horizon], horizon])
+        if isinstance(self.schedule, Piecewise):
+            return line_table(edges, self(edges))
+        return _fit(self, edges, times) or _step_by_step(self, horizon)
 
 
 def rates_by_step(schedule: PerStep, times: Array, dimension: float) -> Rates:
     """An optimizer's rate. As in PyTorch, a plain function is asked only about whole steps that are really taken."""
-    function, horizon = schedule.rate, float(times[-1])
+    function = schedule.rate
+    horizon = float(times[-1])
     if not callable(function) or isinstance(function, Schedule) or horizon * dimension > _MOST_STEPS:
         return checked_rates(schedule, times, dimension)
     steps = np.arange(max(round(horizon * dimension), 1))
@@ -99,10 +120,10 @@ def rates_by_step(schedule: PerStep, times: Array, dimension: float) -> Rates:
         raise ValueError(
             f"lr must give a number for every step from 0 to {steps[-1]:,}, but failed: {error}"
         ) from error
-    if not (valid := np.isfinite(values) & (values >= 0)).all():
-        raise ValueError(
-            f"lr must be finite and at least 0, but is {values[valid.argmin()]:g} at step {valid.argmin():,}."
-        )
+    valid = np.isfinite(values) & (values >= 0)
+    if not valid.all():
+        bad = valid.argmin()
+        raise ValueError(f"lr must be finite and at least 0, but is {values[bad]:g} at step {bad:,}.")
     at_times = dimension * values[np.minimum(np.round(times * dimension).astype(int), steps[-1])]
     edges, series = _fit_steps(dimension * values)
     return Rates(Rule.TABLE, RateTable(edges / dimension, series), at_times)
@@ -110,11 +131,15 @@ def rates_by_step(schedule: PerStep, times: Array, dimension: float) -> Rates:
 
 def _fit_steps(values: Array) -> tuple[Array, Array]:
     """Few polynomials that pass through every step's rate, so that an ODE solver need not stop at each step."""
-    pending, edges, pieces = [(0, values.size)], [], []
+    pending = [(0, values.size)]
+    edges = []
+    pieces = []
     while pending:
         low, high = pending.pop()
-        own, x = values[low:high], np.linspace(-1, 1, high - low, endpoint=False)
-        some, degree = slice(None, None, 1 + own.size // 200), min(own.size // 8, _NODES.size - 1) * bool(np.ptp(own))
+        own = values[low:high]
+        x = np.linspace(-1, 1, own.size, endpoint=False)
+        some = slice(None, None, 1 + own.size // 200)
+        degree = min(own.size // 8, _NODES.size - 1) if np.ptp(own) else 0
         series = chebyshev.chebfit(x[some], own[some], degree) if degree else own[:1]
         if np.abs(chebyshev.chebval(x, series) - own).max() <= 1e-12 * own.max():
             edges.append(low)
@@ -152,7 +177,8 @@ def rate_on(table: RateTable, piece: int, t: float) -> float:
 @kernel
 def integrated_rate(table: RateTable, piece: int, start: float, end: float) -> float:
     """∫γ dt within one piece. Differences of an antiderivative would lose the digits of a short stretch."""
-    half, total = 0.5 * (end - start), 0.0
+    half = 0.5 * (end - start)
+    total = 0.0
     for k in range(_GAUSS_NODES.size):
         total += _GAUSS_WEIGHTS[k] * rate_on(table, piece, start + half * (1 + _GAUSS_NODES[k]))
     return half * total
@@ -161,7 +187,10 @@ def integrated_rate(table: RateTable, piece: int, start: float, end: float) -> f
 @kernel
 def rates_of_steps(table: RateTable, first: int, count: int, dimension: int) -> Array:
     """The rates of `count` steps from step `first` on."""
-    rates, piece = np.empty(count), 0
+    if table.coefficients.size == 1:
+        return np.full(count, table.coefficients[0, 0])
+    rates = np.empty(count)
+    piece = 0
     for k in range(count):
         t = (first + k) / dimension
         while piece + 2 < table.edges.size and t >= table.edges[piece + 1]:
@@ -170,25 +199,32 @@ def rates_of_steps(table: RateTable, first: int, count: int, dimension: int) -> 
     return rates
 
 
+def pieces_at(table: RateTable, times: Array) -> NDArray[np.intp]:
+    """The piece that covers each time."""
+    return np.searchsorted(table.edges[1:-1], times, side="right")
+
+
 def _unit(learning_rate: object, dimension: float) -> float:
     if not isinstance(learning_rate, PerStep):
         return 1.0
     if dimension == math.inf:
-        raise ValueError("At d = ∞ a rate per step has no meaning. Give the rate in the paper's units.")
+        raise ValueError("At d = ∞ a schedule per step has no meaning. Give it in the paper's units.")
     return dimension
 
 
-def _fit(rates: Callable[[Array], Array], edges: Array, times: Array) -> RateTable | None:
+def _fit(rates: Timetable, edges: Array, times: Array) -> RateTable | None:
     """Split pieces until each polynomial matches the rate at every probe inside it. None if there is no end to it."""
     horizon = edges[-1]
     probes = np.unique(np.concatenate([np.linspace(0, horizon, 2001), horizon * np.logspace(-7, 0, 141), times]))
     probed = rates(probes)
-    pending, pieces = list(zip(edges[-2::-1], edges[:0:-1], strict=True)), []
+    pending = list(zip(edges[-2::-1], edges[:0:-1], strict=True))
+    pieces = []
     while pending:
         low, high = pending.pop()
         own = np.clip(low + (high - low) * (np.append(_NODES, [-1, 1]) + 1) / 2, low, np.nextafter(high, 0))
         inside = slice(*np.searchsorted(probes, [low, high]))
-        t, found = np.concatenate([own, probes[inside]]), np.concatenate([rates(own), probed[inside]])
+        t = np.concatenate([own, probes[inside]])
+        found = np.concatenate([rates(own), probed[inside]])
         series = _TO_COEFFICIENTS @ found[: _NODES.size]
         error = np.abs(chebyshev.chebval(2 * (t - low) / (high - low) - 1, series) - found).max()
         if error <= 1e-10 * found.max() + 1e-15 * probed.max() or high - low <= 1e-13 * horizon:
@@ -201,12 +237,13 @@ def _fit(rates: Callable[[Array], Array], edges: Array, times: Array) -> RateTab
     return RateTable(np.array([low for low, _ in pieces] + [horizon]), np.array([series for _, series in pieces]))
 
 
-def _jump(rates: Callable[[Array], Array], t: Array, found: Array) -> float | None:
+def _jump(rates: Timetable, t: Array, found: Array) -> float | None:
     """The first time after a jump that lies in the widest gap between sampled rates, if there is one."""
     order = np.argsort(t)
     t, found = t[order], found[order]
     widest = np.abs(np.diff(found)).argmax()
-    (low, high), (left, right) = t[widest : widest + 2], found[widest : widest + 2]
+    low, high = t[widest : widest + 2]
+    left, right = found[widest : widest + 2]
     gap = abs(right - left)
     while low < (middle := (low + high) / 2) < high:
         rate = rates(np.array([middle]))[0]
@@ -219,9 +256,10 @@ def _jump(rates: Callable[[Array], Array], t: Array, found: Array) -> float | No
     return float(high)
 
 
-def _step_by_step(rates: Callable[[Array], Array], horizon: float, dimension: float) -> RateTable:
+def _step_by_step(rates: Timetable, horizon: float) -> RateTable:
     """A rate too rough for polynomials, held level through each step, just as SGD sees it."""
+    dimension = rates.dimension
     if horizon * dimension > _MOST_STEPS:
-        raise ValueError(f"learning_rate jumps or bends more than {_MOST_PIECES:,} times. Give a smoother function.")
+        raise ValueError(f"{rates.name} jumps or bends more than {_MOST_PIECES:,} times. Give a smoother function.")
     starts = np.arange(max(round(horizon * dimension), 1)) / dimension
     return RateTable(np.append(starts, horizon), rates(starts)[:, None])

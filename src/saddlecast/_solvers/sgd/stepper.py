@@ -9,7 +9,7 @@ from saddlecast._kernels.bursts import Ending
 from saddlecast._kernels.generator import Generator
 from saddlecast._kernels.jit import borrowed, kernel, method, outlined_method
 from saddlecast._norms import CompiledNorm
-from saddlecast.losses import CompiledLoss, worst
+from saddlecast.losses import CompiledLoss, slopes
 from saddlecast.optimizers import sgd_step
 
 from .rows import Sampler
@@ -36,19 +36,18 @@ class Scheduled(NamedTuple):
 
 
 class SGDStepper(NamedTuple):
-    """X ← X − (γ/d)·(g·a + δ|g|·∂‖X‖* + λX), averaged over a batch."""
+    """X ← X − (γ/d)·(g·a + δσ·∂‖X‖* + λX), averaged over a batch. g and σ are the loss's `slopes`."""
 
     sampler: Sampler
     rate_rule: RateRule
     attack: CompiledNorm
     loss: CompiledLoss
-    radius: float  # δ
     batch_size: int
     unit: float  # 1/d
 
     @outlined_method
-    def take_steps(self, generator: Generator, x: Array, rates: Array) -> int:
-        """Move x in place by one step for each rate, and return any `Ending`."""
+    def take_steps(self, generator: Generator, x: Array, rates: Array, radii: Array) -> int:
+        """Move x in place by one step for each rate γ and radius δ, and return any `Ending`."""
         # Borrowing the arguments again rids the loop of reference counting.
         self, generator, x = borrowed((self, generator, x))
         scratch = np.empty(x.size)
@@ -60,26 +59,26 @@ class SGDStepper(NamedTuple):
                 return ending
             length = rate * self.unit / self.batch_size
             decay *= self.unit
-            abs_slopes = 0.0
+            reach_slopes = 0.0
             for b in range(self.batch_size):
                 row, score, target, weight = self.sampler.draw(k * self.batch_size + b, generator, x, scratch)
-                _, slope = worst(self.loss, score, target, self.radius * dual_norm)
+                slope, reach_slope = slopes(self.loss, score, target, radii[k] * dual_norm)
                 slope *= weight
-                abs_slopes += abs(slope)
+                reach_slopes += weight * reach_slope
                 if self.batch_size == 1:
-                    shrinkage = length * self.radius * abs_slopes
+                    shrinkage = length * radii[k] * reach_slopes
                     dual_norm = sgd_step(self.attack, x, row, length * slope, shrinkage, decay, dual_norm)
                 else:
                     for j in range(x.size):
                         batch_gradient[j] += slope * row[j]
             if self.batch_size > 1:
-                shrinkage = length * self.radius * abs_slopes
+                shrinkage = length * radii[k] * reach_slopes
                 dual_norm = sgd_step(self.attack, x, batch_gradient, length, shrinkage, decay, dual_norm)
                 batch_gradient[:] = 0.0
         return Ending.NONE.value
 
 
 @kernel
-def take_steps(stepper: SGDStepper, generator: Generator, x: Array, rates: Array) -> int:
+def take_steps(stepper: SGDStepper, generator: Generator, x: Array, rates: Array, radii: Array) -> int:
     """The stepper's own method, for Python to call."""
-    return borrowed(stepper).take_steps(borrowed(generator), borrowed(x), rates)
+    return borrowed(stepper).take_steps(borrowed(generator), borrowed(x), rates, radii)

@@ -34,9 +34,8 @@ def descend_rows(
         rate_rule=Scheduled(ridge=0.0),
         attack=as_norm(norm).compiled(attacked),
         loss=loss._compiled(moments=False),
-        radius=float(radius),
         batch_size=1,
         unit=1.0,
     )
     unused_generator = new_generator(np.random.SeedSequence(0), size=0)
-    take_steps(stepper, unused_generator, x, lengths)
+    take_steps(stepper, unused_generator, x, lengths, np.full(lengths.size, float(radius)))

@@ -20,7 +20,7 @@ from saddlecast.optimizers import Moments
 
 from .steps import HeldTerms, Recursion, advance, data_gradient
 
-MOST_WORK = 1e12  # Steps times contrasts times columns. That is a few hours.
+_MOST_WORK = 1e12  # Steps times contrasts times columns. That is a few hours.
 _MOST_HELD_STEPS = 4096
 _BUFFER_FLOATS = 2**22
 # Tuned, as multiples of the tolerance: what held terms may miss of the scores, and how far the noise may change.
@@ -46,7 +46,7 @@ def solve_recursion(
 ) -> tuple[Solution, Path, Strides]:
     size, dimension = model.population.size, run.problem.dimension
     stops = steps_at(watch.times, dimension)
-    if stops[-1] * len(model.attack.pairs) * model.population.columns > MOST_WORK:
+    if stops[-1] * len(model.attack.pairs) * model.population.columns > _MOST_WORK:
         raise ValueError(
             f"This forecast goes step by step, and {stops[-1]:.3g} steps are too many. Use a shorter horizon."
         )
@@ -90,7 +90,7 @@ class _Stepper:
         self._moments = Moments(population.start, *np.zeros((5, population.size)))
         self._recursion = Recursion(
             rule=rule,
-            attack=model.attack.compiled(forecast=True),
+            attack=model.training_attack.compiled(forecast=True),
             penalties=run.problem.ridge * population.attacked + rule.coupled_decay,
             batch_size=run.batch_size,
             moments=self._moments,
@@ -126,7 +126,7 @@ class _Stepper:
         model, run = self._model, self._run
         mean = self._moments.mean.reshape(model.attack.outputs, -1)
         variance = self._moments.variance.reshape(mean.shape)
-        terms = model.data_terms(mean, variance, model.attack.linearised(mean, variance)[0])
+        terms = model.data_terms(mean, variance, model.training_attack.linearised(mean, variance)[0])
         if not terms.risk <= DIVERGENCE * model.objective_scale:
             return False
         held = self._terms_to_hold(terms, mean, spread=bool(variance.any()))

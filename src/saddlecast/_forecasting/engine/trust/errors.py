@@ -9,7 +9,6 @@ from saddlecast._core.checks import Array
 from saddlecast._forecasting.engine.path import Path
 from saddlecast._forecasting.engine.solution import Doubt, Neglected
 from saddlecast._forecasting.population.population import Model, States
-from saddlecast._forecasting.problem.problem import criterion_of
 from saddlecast._forecasting.problem.run import NEGLIGIBLE_RISK, Run
 
 LIMIT = 0.015  # Of each estimate. Two can add up.
@@ -38,7 +37,7 @@ class Response:
             risks = np.abs([values for name, values in measured.items() if name.endswith("risk")])
             logs = np.log(risks + (NEGLIGIBLE_RISK * risks[:, -1].max() + 1e-300))
             accuracies = np.array([values for name, values in measured.items() if name.endswith("accuracy")])
-            if not criterion_of(run.problem).classifies:
+            if not model.criterion.classifies:
                 accuracies = np.zeros_like(accuracies)
             return cls(
                 folds=np.abs(logs[:, :size] - logs[:, -1:]).max(axis=0),

@@ -64,7 +64,7 @@ def doubts_on_gaussians(model: Model, run: Run, path: Path) -> list[Doubt]:
     spectrum = _Spectrum.of(model.population)
     response = Response.of(model, run, path, _NUDGE)
     step_sizes = path.rates / problem.dimension
-    curvatures = np.abs(response.sharpness - problem.ridge) / (spectrum.top + problem.radius**2)
+    curvatures = np.abs(response.sharpness - problem.ridge) / (spectrum.top + _training_radius(model) ** 2)
     gains = step_sizes * curvatures * spectrum.trace / (2 * run.batch_size)
     strides = Strides(step_sizes * np.abs(response.sharpness), gains)
 
@@ -116,6 +116,10 @@ def sharp_step(problem: Problem, stride: float) -> str | None:
     return _large_rate(stride, limit) if stride > limit else None
 
 
+def _training_radius(model: Model) -> float:
+    return model.criterion.training_radius.largest_end
+
+
 def _large_rate(stride: float, limit: float) -> str:
     return (
         f"The learning rate is large for this data: one step covers {stride:.0%} of the way along its sharpest "
@@ -142,7 +146,7 @@ def _kicks(model: Model, run: Run, path: Path, spectrum: _Spectrum, response: Re
     """
     if not run.problem.loss._piecewise_linear:
         return np.zeros(path.times.size)
-    moves = path.rates / run.problem.dimension * (spectrum.top + run.problem.radius**2)
+    moves = path.rates / run.problem.dimension * (spectrum.top + _training_radius(model) ** 2)
     return 0.5 * moves * (1 + response.folds) / model.objective_scale
 
 

@@ -9,13 +9,16 @@ act as the entries of a few new coordinates, which count negatively where their 
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
+
+if TYPE_CHECKING:
+    from .population import GaussianPopulation
 
 LEVELS = (14, 20, 32)
 """The nodes in each panel, from coarse to fine. The error falls by a factor of 3 with each node."""
@@ -33,7 +36,7 @@ class _Panel(NamedTuple):
 class Compression:
     """One pass over a `GaussianPopulation`, from which `at` makes compressed populations in no time."""
 
-    def __init__(self, population: Any, goal: Array | None = None) -> None:
+    def __init__(self, population: "GaussianPopulation", goal: Array | None = None) -> None:
         self._population = population
         self._vectors = [
             population.offset,
@@ -55,9 +58,9 @@ class Compression:
             else:
                 self._panels.append(self._reduce(members))
         self._kept = np.concatenate([*kept, np.arange(population.size - population.intercept, population.size)])
-        self._made: dict[int, tuple[Any, Array]] = {}
+        self._made: dict[int, tuple[GaussianPopulation, Array]] = {}
 
-    def at(self, nodes: int) -> tuple[Any, Array]:
+    def at(self, nodes: int) -> tuple["GaussianPopulation", Array]:
         """The population with this many nodes in each panel, and the goal in its coordinates."""
         if nodes not in self._made:
             population, kept = self._population, self._kept

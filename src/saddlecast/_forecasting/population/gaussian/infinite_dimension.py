@@ -7,6 +7,7 @@ from numpy.polynomial.legendre import leggauss
 
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.problem.problem import Problem
+from saddlecast.spectra import InfiniteRandom, InfiniteTeacher
 
 from .population import GaussianPopulation
 
@@ -16,10 +17,11 @@ _DEPTH = 60.0  # The panels reach down to where the eigenvalue, or the weight th
 
 def infinite_population(problem: Problem) -> GaussianPopulation:
     """Two sets of coordinates. One carries the teacher, and the other the random start and the noise of SGD."""
+    assert isinstance(problem.teacher, InfiniteTeacher)
     alpha, beta = problem.teacher.alpha, problem.teacher.beta
     taught, teacher_weights = _rule(alpha, 1 - alpha * beta)
     plain, shares = _rule(alpha, 1.0)
-    start_norm = 0.0 if problem.start is None else problem.start.norm
+    start_norm = problem.start.norm if isinstance(problem.start, InfiniteRandom) else 0.0
     size = taught.size + plain.size
     return GaussianPopulation(
         dimension=math.inf,

@@ -1,12 +1,12 @@
 """The drift and the diffusion on a mixture, by Stein's lemma: C is diagonal where the covariances commute."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population.drift import Coordinates, DriftDiffusion, State, add_shrinkage, squared_norm
-from saddlecast._kernels.jit import borrowed, kernel, method
+from saddlecast._kernels.jit import borrowed, kernel, method, outlined_method
 from saddlecast.losses import ScoreLaw, Supervision, expect
 
 
@@ -24,8 +24,7 @@ class DiagonalMixture(NamedTuple):
     """Covariances that are diagonal in one basis. Only the diagonal of C matters then."""
 
     coordinates: Coordinates
-    supervision: Supervision
-    radius: float
+    supervision: Supervision  # With the clean share of training.
     ridge: float
     classes: Classes
     spectra: Array
@@ -33,7 +32,9 @@ class DiagonalMixture(NamedTuple):
 
     @method
     def law(self, i: int, state: State) -> ScoreLaw:
-        spectrum, centre, teacher = self.spectra[i], self.classes.means[i], self.coordinates.teacher
+        spectrum = self.spectra[i]
+        centre = self.classes.means[i]
+        teacher = self.coordinates.teacher
         mean = variance = covariance = 0.0
         for j in range(spectrum.size):
             error = state.offset[j] + (state.anchor - 1) * teacher[j]
@@ -45,29 +46,34 @@ class DiagonalMixture(NamedTuple):
             variance += spectrum[j] * state.covariance[j]
         return ScoreLaw(mean, variance, covariance, self.classes.teacher_means[i], self.classes.teacher_variances[i])
 
-    @method
-    def drift_diffusion(self, state: State, terms: DriftDiffusion) -> float:
-        coordinates, teacher = self.coordinates, self.coordinates.teacher
-        norm, risk, abs_slope = np.sqrt(squared_norm(coordinates, state)), 0.0, 0.0
-        gradient, curvature, noise = terms.gradient, terms.curvature, terms.noise
+    @outlined_method
+    def drift_diffusion(self, state: State, radius: float, terms: DriftDiffusion) -> float:
+        coordinates = self.coordinates
+        teacher = coordinates.teacher
+        norm = np.sqrt(squared_norm(coordinates, state))
+        risk = abs_slope = 0.0
+        gradient, curvature, noise, decay, squared_slopes = terms
         for j in range(teacher.size):
             gradient[j] = curvature[j] = noise[j] = 0.0
         for i in range(self.spectra.shape[0]):
-            share, spectrum, centre = self.classes.weights[i], self.spectra[i], self.classes.means[i]
-            found = expect(self.supervision, self.law(i, state), self.classes.labels[i], self.radius * norm)
-            risk, abs_slope = risk + share * found.risk, abs_slope + share * found.abs_slope
-            alpha, joint, slope = share * found.curvature, share * found.joint_curvature, share * found.slope
-            terms.squared_slopes[i] = squared_slope = share * found.squared_slope
-            own_noise = self.noises[i]
+            share = self.classes.weights[i]
+            found = expect(self.supervision, self.law(i, state), self.classes.labels[i], radius * norm)
+            risk += share * found.risk
+            abs_slope += share * found.abs_slope
+            squared_slopes[i] = share * found.squared_slope
+            spectrum = self.spectra[i]
+            centre = self.classes.means[i]
             for j in range(teacher.size):
                 error = state.offset[j] + (state.anchor - 1) * teacher[j]
-                gradient[j] += spectrum[j] * (alpha * error + joint * teacher[j]) + slope * centre[j]
+                stretched = spectrum[j] * (found.curvature * error + found.joint_curvature * teacher[j])
+                gradient[j] += share * (stretched + found.slope * centre[j])
+            own_noise = self.noises[i]
             for j in range(teacher.size):
-                curvature[j] += alpha * spectrum[j]
-                noise[j] += squared_slope * own_noise[j]
-        add_shrinkage(coordinates, state, self.ridge + (self.radius * abs_slope / norm if norm else 0.0), terms)
+                curvature[j] += share * found.curvature * spectrum[j]
+                noise[j] += share * found.squared_slope * own_noise[j]
+        add_shrinkage(coordinates, state, self.ridge + (radius * abs_slope / norm if norm else 0.0), terms)
         for j in range(state.covariance.size):
-            terms.decay[j] = 2 * curvature[j] * state.covariance[j]
+            decay[j] = 2 * curvature[j] * state.covariance[j]
         return risk + 0.5 * self.ridge * norm * norm
 
 
@@ -75,8 +81,7 @@ class FullMixture(NamedTuple):
     """Covariances that do not commute. C is a full matrix, and an evaluation costs one matrix product."""
 
     coordinates: Coordinates
-    supervision: Supervision
-    radius: float
+    supervision: Supervision  # With the clean share of training.
     ridge: float
     classes: Classes
     covariances: Array
@@ -89,19 +94,24 @@ class FullMixture(NamedTuple):
         variance = stretched @ error
         if state.covariance.size:
             variance += self.covariances[i].ravel() @ state.covariance
-        mean, covariance = self.classes.means[i] @ error, stretched @ self.coordinates.teacher
+        mean = self.classes.means[i] @ error
+        covariance = stretched @ self.coordinates.teacher
         return ScoreLaw(mean, variance, covariance, self.classes.teacher_means[i], self.classes.teacher_variances[i])
 
-    @method
-    def drift_diffusion(self, state: State, terms: DriftDiffusion) -> float:
-        coordinates, d = self.coordinates, state.offset.size
-        norm, risk, abs_slope = np.sqrt(squared_norm(coordinates, state)), 0.0, 0.0
+    @outlined_method
+    def drift_diffusion(self, state: State, radius: float, terms: DriftDiffusion) -> float:
+        coordinates = self.coordinates
+        d = state.offset.size
+        norm = np.sqrt(squared_norm(coordinates, state))
+        risk = abs_slope = 0.0
         error = state.offset + (state.anchor - 1) * coordinates.teacher
         terms.gradient[:] = terms.curvature[:] = terms.noise[:] = 0.0
         for i in range(self.covariances.shape[0]):
-            share, flat = self.classes.weights[i], self.covariances[i].ravel()
-            found = expect(self.supervision, self.law(i, state), self.classes.labels[i], self.radius * norm)
-            risk, abs_slope = risk + share * found.risk, abs_slope + share * found.abs_slope
+            share = self.classes.weights[i]
+            flat = self.covariances[i].ravel()
+            found = expect(self.supervision, self.law(i, state), self.classes.labels[i], radius * norm)
+            risk += share * found.risk
+            abs_slope += share * found.abs_slope
             terms.squared_slopes[i] = share * found.squared_slope
             stretched = self.covariances[i] @ (found.curvature * error + found.joint_curvature * coordinates.teacher)
             for j in range(d):
@@ -109,7 +119,7 @@ class FullMixture(NamedTuple):
             for j in range(d * d):
                 terms.curvature[j] += share * found.curvature * flat[j]
                 terms.noise[j] += share * found.squared_slope * self.noises[i, j]
-        add_shrinkage(coordinates, state, self.ridge + (self.radius * abs_slope / norm if norm else 0.0), terms)
+        add_shrinkage(coordinates, state, self.ridge + (radius * abs_slope / norm if norm else 0.0), terms)
         if state.covariance.size:
             product = terms.curvature.reshape(d, d) @ state.covariance.reshape(d, d)
             for j in range(d):
@@ -118,38 +128,47 @@ class FullMixture(NamedTuple):
         return risk + 0.5 * self.ridge * norm * norm
 
 
+Mixture = DiagonalMixture | FullMixture
+
+
+class Judging(NamedTuple):
+    """What `measure` needs beside the states. Arrays have an entry or a row for each state."""
+
+    supervision: Supervision  # With no clean share.
+    reaches: Array
+    training_reaches: Array  # At which the sharpness is taken.
+    extra_variances: Array  # Of the score, with a column for each class.
+
+
 @kernel
-def evaluate(mixture: Any, state: State, terms: DriftDiffusion) -> float:
-    return mixture.drift_diffusion(state, terms)
+def evaluate(mixture: Mixture, state: State, radius: float, terms: DriftDiffusion) -> float:
+    return mixture.drift_diffusion(state, radius, terms)
 
 
 @kernel
 def measure(
-    mixture: Any,
-    offsets: Array,
-    anchors: Array,
-    covariances: Array,
-    reaches: Array,
-    extra: Array,
-    top_eigenvalues: Array,
+    mixture: Mixture, offsets: Array, anchors: Array, covariances: Array, judging: Judging, top_eigenvalues: Array
 ) -> Array:
-    """For each state: risk and accuracy under attack, both without it, and the curvature along `top_eigenvalues`.
-
-    `extra` adds to the variance of the score, by state and class.
-    """
-    mixture = borrowed(mixture)
+    """For each state: risk and accuracy under attack, both without it, and the curvature along `top_eigenvalues`."""
+    mixture, judging = borrowed((mixture, judging))
     classes = mixture.classes
     table = np.zeros((5, anchors.size))
     for k in range(anchors.size):
-        state, reach = State(offsets[k], anchors[k], covariances[k]), reaches[k]
+        state = State(offsets[k], anchors[k], covariances[k])
+        reach = judging.reaches[k]
+        training_reach = judging.training_reaches[k]
+        as_measured = training_reach == reach and mixture.supervision.loss.clean_share == 0
         for i in range(classes.weights.size):
-            share, law = classes.weights[i], mixture.law(i, state)
-            law = ScoreLaw(law[0], law[1] + extra[k, i], law[2], law[3], law[4])
-            attacked = expect(mixture.supervision, law, classes.labels[i], reach)
-            clean = expect(mixture.supervision, law, classes.labels[i], 0.0) if reach else attacked
+            share = classes.weights[i]
+            label = classes.labels[i]
+            mean, variance, covariance, teacher_mean, teacher_variance = mixture.law(i, state)
+            law = ScoreLaw(mean, variance + judging.extra_variances[k, i], covariance, teacher_mean, teacher_variance)
+            attacked = expect(judging.supervision, law, label, reach)
+            clean = expect(judging.supervision, law, label, 0.0) if reach else attacked
+            trained = attacked if as_measured else expect(mixture.supervision, law, label, training_reach)
             table[0, k] += share * attacked.risk
             table[1, k] += share * attacked.accuracy
             table[2, k] += share * clean.risk
             table[3, k] += share * clean.accuracy
-            table[4, k] += share * attacked.curvature * top_eigenvalues[i]
+            table[4, k] += share * trained.curvature * top_eigenvalues[i]
     return table

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -18,14 +17,16 @@ from saddlecast._forecasting.population.population import (
     States,
     leading_directions,
 )
+from saddlecast._forecasting.problem.criterion import Criterion
 from saddlecast._forecasting.problem.data import gaussians_in
-from saddlecast._forecasting.problem.problem import Problem, criterion_of, teacher_intercept_of
+from saddlecast._forecasting.problem.problem import Problem, teacher_intercept_of
 from saddlecast._forecasting.problem.targets import gaussian_targets
 from saddlecast._kernels.jit import aligned
-from saddlecast.losses import ScoreLaw, expect
+from saddlecast.losses import Expected, ScoreLaw, Supervision, expect
+from saddlecast.spectra import InfiniteTeacher
 
 from .compression import LEVELS, Compression, proportional
-from .mixtures import Classes, DiagonalMixture, FullMixture, evaluate, measure
+from .mixtures import Classes, DiagonalMixture, FullMixture, Judging, Mixture, evaluate, measure
 from .samplers import DiagonalSampler, FullSampler, Targets, triangular_roots
 
 _FEWEST_COMPRESSED = 1500  # Tuned: under this many coordinates, compression saves no time.
@@ -55,23 +56,26 @@ class GaussianPopulation(Population):
         return self.diagonal and self.dimension < math.inf and proportional(self.covariances)
 
     def model(
-        self, problem: Problem, batch_size: int = 1, goal: Array | None = None, tolerance: float = EXACT
+        self, criterion: Criterion, batch_size: int = 1, goal: Array | None = None, tolerance: float = EXACT
     ) -> "MixtureModel":
-        return MixtureModel(problem, self, batch_size, goal, tolerance)
+        return MixtureModel(criterion, self, batch_size, goal, tolerance)
 
-    def sampler(self, problem: Problem, epoch: int = 0) -> DiagonalSampler | FullSampler:
-        link = criterion_of(problem).link.address if criterion_of(problem).link else 0
-        targets = Targets(np.cumsum(self.weights), self.labels, aligned(self.teacher), problem.noise_std, link)
+    def sampler(self, criterion: Criterion, epoch: int = 0) -> DiagonalSampler | FullSampler:
+        link = criterion.link.address if criterion.link else 0
+        targets = Targets(np.cumsum(self.weights), self.labels, aligned(self.teacher), criterion.noise_std, link)
         if not self.diagonal:
             return FullSampler(targets, self._roots, self.class_means)
-        if not 1e-60 < (largest := self.second_moments.max()) < 1e60:
+        largest = self.second_moments.max()
+        if not 1e-60 < largest < 1e60:
             raise ValueError(
                 f"Samples with a variance of {largest:g} do not fit in single precision. Scale the problem."
             )
         stds, means = (aligned(one.astype(np.float32)) for one in (np.sqrt(self.covariances), self.class_means))
         return DiagonalSampler(targets, stds, means)
 
-    def resolutions(self, goal: Array | None = None, levels: Sequence[int] = ()) -> Iterator[tuple[Self, Array | None]]:
+    def resolutions(
+        self, goal: Array | None = None, levels: Sequence[int] = ()
+    ) -> Iterator[tuple["GaussianPopulation", Array | None]]:
         if self.size >= _FEWEST_COMPRESSED and self.compressible:
             compression = self.compression if goal is None else Compression(self, goal)
             for nodes in levels or LEVELS:
@@ -133,11 +137,17 @@ class MixtureModel(Model):
     exact_hessian = False
 
     @cached_property
-    def compiled(self) -> DiagonalMixture | FullMixture:  # type: ignore[override]
-        population, problem = self.population, self.problem
+    def compiled(self) -> Mixture:  # type: ignore[override]
+        population = self.population
         kind = DiagonalMixture if population.diagonal else FullMixture
-        data = population.classes, population.covariances, population.noises / self.batch_size
-        return kind(self.coordinates, criterion_of(problem).supervision(), problem.radius, problem.ridge, *data)
+        return kind(
+            self.coordinates,
+            self.criterion.supervision(training=True),
+            self.criterion.ridge,
+            population.classes,
+            population.covariances,
+            population.noises / self.batch_size,
+        )
 
     @property
     def costly(self) -> bool:
@@ -145,52 +155,77 @@ class MixtureModel(Model):
 
     @property
     def squared_target(self) -> float:
-        return float(self.population.second_moments @ self.population.teacher**2 + self.problem.noise_std**2)
+        return float(self.population.second_moments @ self.population.teacher**2 + self.criterion.noise_std**2)
 
-    def evaluate(self, state: State) -> tuple[float, DriftDiffusion]:
-        if not criterion_of(self.problem).isotropic:
-            return super().evaluate(state)
+    def evaluate(self, state: State, radius: float | None = None) -> tuple[float, DriftDiffusion]:
+        if not self.criterion.isotropic:
+            return super().evaluate(state, radius)
         terms = self.empty_terms()
-        return evaluate(self.compiled, state, terms), terms
+        radius = self.criterion.training_radius.final if radius is None else radius
+        return evaluate(self.compiled, state, radius, terms), terms
 
     def data_terms(self, means: Array, variances: Array, reaches: Array, *, epochs: bool = False) -> DataTerms:
-        population, classes, error = self.population, self.population.classes, means[0] - self.population.teacher
-        stretched, of_teacher = population.stretched(np.array([error, population.teacher])).swapaxes(0, 1)
+        population = self.population
+        classes = population.classes
+        error = means[0] - population.teacher
+        stretched, stretched_teacher = population.stretched(np.array([error, population.teacher])).swapaxes(0, 1)
         moments = population.spectra + classes.means**2
-        own = classes.means @ error, stretched @ error + moments @ variances[0], stretched @ population.teacher
-        laws = map(ScoreLaw, *own, classes.teacher_means, classes.teacher_variances)
-        supervision = self.compiled.supervision
-        found = np.array([expect(supervision, *each, reaches[0]) for each in zip(laws, classes.labels, strict=True)])
-        risk, slope, curvature, abs_slope, squared_slope, joint, _ = classes.weights * found.T[:, None]
-        gradient, squares = slope @ classes.means + curvature @ stretched + joint @ of_teacher, squared_slope @ moments
-        by_contrast = abs_slope.sum(axis=1), squared_slope.sum(axis=1)
-        return DataTerms(risk.sum(), gradient, curvature @ moments, squares, squares, *by_contrast, found[:, 2])
+        of_error = classes.means @ error, stretched @ error + moments @ variances[0], stretched @ population.teacher
+        laws = list(map(ScoreLaw, *of_error, classes.teacher_means, classes.teacher_variances))
+
+        def expected(supervision: Supervision) -> Array:
+            """Each field of `Expected` as a matrix of one row, with a column for each class."""
+            found = [expect(supervision, *each, reaches[0]) for each in zip(laws, classes.labels, strict=True)]
+            return np.transpose(found)[:, None]
+
+        found = expected(self.compiled.supervision)
+        risk, slope, curvature, abs_slope, squared_slope, joint, _ = classes.weights * found
+        squares = squared_slope @ moments
+        if self.criterion.clean_share:  # Only the attacked part of the slope feels the reach.
+            attacked = Expected(*expected(self.criterion.supervision()))
+            squared_slope = (1 - self.criterion.clean_share) ** 2 * classes.weights * attacked.squared_slope
+        return DataTerms(
+            risk=risk.sum(),
+            gradient=slope @ classes.means + curvature @ stretched + joint @ stretched_teacher,
+            curvature=curvature @ moments,
+            squares=squares,
+            squared_means=squares,
+            slopes=abs_slope.sum(axis=1),
+            squared_slopes=squared_slope.sum(axis=1),
+            sample_curvatures=found[2, 0],
+        )
 
     def leading_hessian(self, terms: DataTerms) -> tuple[Array, Array]:
         directions, moments = self.population.leading(self.leading_rank)
         return directions, np.tensordot(terms.sample_curvatures, moments, 1)
 
     def measure(self, states: States) -> Measurements:
-        population, extra = self.population, np.zeros((len(states.offsets), len(self.population.weights)))
+        population = self.population
+        criterion = self.criterion
         variances = population.variances(states.covariances)
-        if criterion_of(self.problem).isotropic:  # Coordinates may then be compressed.
-            reaches = self.problem.radius * np.sqrt(population.squared_norms(states))
+        if criterion.isotropic:  # Coordinates may then be compressed.
+            dual_norms = np.sqrt(population.squared_norms(states))
         else:
-            reaches = self.attack.reaches(population.means(states), variances)
+            dual_norms = self.unit_attack.reaches(population.means(states), variances)
+        extra_variances = np.zeros((dual_norms.size, population.weights.size))
         if self.independent and variances.size:
-            extra = variances @ (population.spectra + population.class_means**2).T
-            states = states._replace(covariances=np.empty((len(extra), 0)))
-        top = population.top_eigenvalues + self.problem.radius**2
-        return self._named(measure(self.compiled, *states, reaches, extra, top))
+            extra_variances = variances @ (population.spectra + population.class_means**2).T
+            states = states._replace(covariances=np.empty((dual_norms.size, 0)))
+        training_radius = criterion.training_radius.largest_end
+        judging = Judging(
+            criterion.supervision(), criterion.radius * dual_norms, training_radius * dual_norms, extra_variances
+        )
+        return self._named(measure(self.compiled, *states, judging, population.top_eigenvalues + training_radius**2))
 
     def hessian(self, state: State, terms: DriftDiffusion) -> Array:
         """A leaves out the curvature along the means, which is scaled here like that along the covariances."""
         population = self.population
         if terms.curvature.size == population.size and not population.diagonal:
             return self._column_hessian(state, terms.curvature)
-        if not criterion_of(self.problem).isotropic:
+        if not self.criterion.isotropic:
             return terms.curvature
-        curvature, within = population.variances(terms.curvature), population.weights @ population.spectra
+        curvature = population.variances(terms.curvature)
+        within = population.weights @ population.spectra
         typical = np.abs(curvature).sum() / within.sum() if within.any() else 1.0
         along_means = typical * (population.second_moments - within)
         if population.diagonal:
@@ -199,40 +234,55 @@ class MixtureModel(Model):
 
     def _column_hessian(self, state: State, diagonal: Array) -> Array:
         """Where the attack fixes the basis, the covariances' correlations join the diagonal."""
-        mean, variances = state.offset[None], self.population.variances(state.covariance)[None]
-        curvatures = self.data_terms(mean, variances, self.attack.linearised(mean, variances)[0]).sample_curvatures
-        means, weights = self.population.class_means, self.population.weights * curvatures
-        hessian = np.tensordot(weights, self.population.covariances, 1) + (means.T * weights) @ means
+        population = self.population
+        mean = state.offset[None]
+        variances = population.variances(state.covariance)[None]
+        reaches = self.training_attack.linearised(mean, variances).reaches
+        weights = population.weights * self.data_terms(mean, variances, reaches).sample_curvatures
+        along_means = (population.class_means.T * weights) @ population.class_means
+        hessian = np.tensordot(weights, population.covariances, 1) + along_means
         np.fill_diagonal(hessian, diagonal)
         return hessian
 
 
-def gaussian_population(problem: Problem, rotate: bool) -> GaussianPopulation:
-    classes, d, extra = gaussians_in(problem.data), int(problem.dimension), int(problem.fit_intercept)
+def gaussian_population(problem: Problem, start: Array | None, *, rotate: bool) -> GaussianPopulation:
+    classes = gaussians_in(problem.data)
+    d = int(problem.dimension)
+    size = d + problem.fit_intercept
     weights = np.array([one.weight for one in classes])
     weights /= weights.sum()
-    covariances, basis = _common_basis([one.covariance for one in classes], weights, rotate)
+    covariances, basis = _common_basis([np.asarray(one.covariance) for one in classes], weights, rotate)
+    if problem.fit_intercept:
+        covariances = np.pad(covariances, [(0, 0)] + [(0, 1)] * (covariances.ndim - 1))
 
     def placed(vector: Array | None, intercept: float = 0.0) -> Array:
-        rotated = np.zeros(d) if vector is None else vector if basis is None else vector @ basis
-        return np.append(rotated, [intercept] * extra)
+        coordinates = np.zeros(size)
+        if vector is not None:
+            coordinates[:d] = vector if basis is None else vector @ basis
+        coordinates[d:] = intercept
+        return coordinates
 
+    assert not isinstance(problem.teacher, InfiniteTeacher)
     teacher = placed(problem.teacher, teacher_intercept_of(problem))
-    start = placed(problem.start)
-    anchor = float(2 * (start @ teacher) > teacher @ teacher)  # Zero or the teacher, whichever is nearer.
+    offset = placed(start)
+    anchor = float(2 * (offset @ teacher) > teacher @ teacher)  # Zero or the teacher, whichever is nearer.
+    if anchor:
+        offset -= teacher
+    shares = np.full(size, 1 / d)
+    shares[d:] = 0.0
     return GaussianPopulation(
         dimension=d,
         teacher=teacher,
-        offset=start - anchor * teacher,
+        offset=offset,
         anchor=anchor,
-        signs=np.ones(d + extra),
+        signs=np.ones(size),
         intercept=problem.fit_intercept,
         basis=basis,
         weights=weights,
         labels=gaussian_targets(problem),
-        covariances=np.pad(covariances, [(0, 0)] + [(0, 1)] * (covariances.ndim - 1)) if extra else covariances,
+        covariances=covariances,
         class_means=np.array([placed(one.mean, 1.0) for one in classes]),
-        shares=np.append(np.full(d, 1 / d), [0.0] * extra),
+        shares=shares,
     )
 
 

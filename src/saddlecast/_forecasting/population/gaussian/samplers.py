@@ -35,19 +35,20 @@ class DiagonalSampler(NamedTuple):
 
     @method
     def draw(self, k: int, generator: Generator, x: Array, scratch: Array) -> Draw:
-        i, row, stds, means = _next_class(self.targets, generator), generator.normals, self.stds, self.means
+        i = _next_class(self.targets, generator)
+        row = generator.normals
         fill_normals(generator)
         for j in range(x.size):
-            row[j] = stds[i, j] * row[j] + means[i, j]
+            row[j] = self.stds[i, j] * row[j] + self.means[i, j]
         return _scored(self.targets, i, row, x, row[x.size])
 
     @method
     def sample(self, generator: Generator, out: NDArray[np.float32]) -> tuple[NDArray[np.float32], int]:
         """A sample, and its class."""
-        i, normals, stds, means = _next_class(self.targets, generator), generator.normals, self.stds, self.means
+        i = _next_class(self.targets, generator)
         fill_normals(generator)
         for j in range(out.size):
-            out[j] = stds[i, j] * normals[j] + means[i, j]
+            out[j] = self.stds[i, j] * generator.normals[j] + self.means[i, j]
         return out, i
 
     @method
@@ -60,8 +61,9 @@ class DiagonalSampler(NamedTuple):
 
     @method
     def sample_noise(self, weights: Array, generator: Generator, out: Array) -> None:
-        """Put a draw from N(0, Σ powersᵢ·Kᵢ) in `out`."""
-        normals, stds = generator.normals, self.stds
+        """Put a draw from N(0, Σ weightsᵢ·Kᵢ) in `out`."""
+        normals = generator.normals
+        stds = self.stds
         fill_normals(generator)
         if weights.size == 1:
             size = np.sqrt(weights[0])
@@ -83,7 +85,8 @@ class FullSampler(NamedTuple):
 
     @method
     def draw(self, k: int, generator: Generator, x: Array, scratch: Array) -> Draw:
-        i, normals = _next_class(self.targets, generator), generator.normals
+        i = _next_class(self.targets, generator)
+        normals = generator.normals
         fill_normals(generator)
         for j in range(scratch.size):
             scratch[j] = dot(normals, self.roots[i, j, : j + 1]) + self.means[i, j]
@@ -106,7 +109,8 @@ def triangular_roots(covariances: Array) -> Array:
 
 @inlined
 def _next_class(targets: Targets, generator: Generator) -> int:
-    edges, i = targets.edges, 0
+    edges = targets.edges
+    i = 0
     if edges.size > 1:
         draw = uniform(generator)
         for k in range(edges.size - 1):
@@ -118,10 +122,10 @@ def _next_class(targets: Targets, generator: Generator) -> int:
 def _scored(targets: Targets, i: int, row: NDArray[np.floating], x: Array, normal: float) -> Draw:
     if targets.labels[i]:
         return row, dot(row, x), targets.labels[i], 1.0
-    score, teacher_score, teacher = 0.0, 0.0, targets.teacher
+    score = teacher_score = 0.0
     for j in range(x.size):  # Both products in one pass over the row.
         score += row[j] * x[j]
-        teacher_score += row[j] * teacher[j]
+        teacher_score += row[j] * targets.teacher[j]
     return row, score, _target(targets, i, teacher_score, normal), 1.0
 
 

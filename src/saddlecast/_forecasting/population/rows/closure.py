@@ -16,7 +16,9 @@ from saddlecast._forecasting.population.population import States
 
 from .model import RowModel
 
-_OWN_STEP, _UNEVEN_CURVATURE = 0.25, 2.5  # Tuned on seeds 0 to 839 of benchmarks/awkward_tables.py.
+# The weights of the last two terms, tuned with benchmarks/awkward_tables.py.
+_OWN_STEP = 0.25
+_UNEVEN_CURVATURE = 2.5
 _NEGLIGIBLE_RISK = 1e-9  # Of the risk at zero. Real runs reach zero too, unless a step overshoots its row.
 
 
@@ -25,19 +27,26 @@ def neglected_terms(model: RowModel, states: States, step: Array) -> tuple[Array
 
     `step` has a row for each state: h, or one h for each coordinate.
     """
-    problem, population, targets = model.problem, model.population, model.training.targets
-    reaches, attack_gradient, attack_curvature = model.attack.linearised(states.offsets, states.covariances)
-    matrix, scores, stds = model._scores(model.training, states.offsets, states.covariances)
-    found = np.array(list(map(model._expectations, scores, stds, reaches)))
-    risks, curvatures, abs_slopes = np.abs(found[:, 0]), np.abs(found[:, 2]), found[:, 3].mean(axis=1, keepdims=True)
-    ridges = problem.ridge * population.attacked
+    targets = model.training.targets
+    attack = model.attack_at(model.criterion.training_radius.largest_end)
+    reach = attack.linearised(states.offsets, states.covariances)
+    matrix, scores, stds = model.scores(model.training, states.offsets, states.covariances)
+    found = np.array(list(map(model.expectations, scores, stds, reach.reaches)))
+    risks, _, curvatures, abs_slopes, _ = np.abs(found).swapaxes(0, 1)
+    abs_slope = abs_slopes.mean(axis=1, keepdims=True)
+
+    ridges = model.criterion.ridge * model.population.attacked
     gradient, diagonal, _ = np.swapaxes([matrix.means(one[[1, 2, 4]]) for one in found], 0, 1)
-    gradient = gradient + abs_slopes * attack_gradient + ridges * states.offsets
-    diagonal = diagonal + abs_slopes * attack_curvature + ridges
+    gradient = gradient + abs_slope * reach.gradients + ridges * states.offsets
+    diagonal = diagonal + abs_slope * reach.curvatures + ridges
     whole_steps = 0.5 * step * (gradient**2 + diagonal**2 * states.covariances / (1 - step * diagonal).clip(1e-9))
-    own = curvatures * matrix.scores(states.offsets[:1], step + 0 * ridges)[1] ** 2 / model.batch_size
-    excess, typical = 0.5 * curvatures * stds**2 / targets.size, curvatures.mean(axis=1, keepdims=True)
+
+    _, step_lengths = matrix.scores(states.offsets[:1], step + 0 * ridges)
+    own = curvatures * step_lengths**2 / model.batch_size
+    excess = 0.5 * curvatures * stds**2 / targets.size
+    typical = curvatures.mean(axis=1, keepdims=True)
     uneven = np.abs(curvatures - typical) / (curvatures + typical + 1e-300)
-    floor = _NEGLIGIBLE_RISK * np.abs(problem.loss.value(0.0, targets)).mean()
+
+    floor = _NEGLIGIBLE_RISK * np.abs(model.criterion.scalar_loss.value(0.0, targets)).mean()
     risk = risks.mean(axis=1, keepdims=True) + floor * (own.max(axis=1, keepdims=True) < 2) + 1e-300
     return whole_steps / risk, (_OWN_STEP * own + _UNEVEN_CURVATURE * uneven) * excess / risk

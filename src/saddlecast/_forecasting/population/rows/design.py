@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population.population import leading_directions
 from saddlecast._kernels.jit import kernel
 
-Floats = NDArray[Any]  # In single or double precision.
+Floats = NDArray[np.floating]  # In single or double precision.
 LARGE = 2**16  # Tuned: a table with fewer cells stays in the cache, and repays neither compiling nor float32.
 FLOAT32_ERROR = 1e-6  # Of a score, relative to the scores' size.
 _BLOCK = 512  # Rows that are summed in their own precision.
@@ -41,13 +41,14 @@ class ScaledMatrix(NamedTuple):
 
     def means(self, weights: Array, linear: int = 1) -> Array:
         """meanₖ(wₖaₖⱼ) for each column j and each of the first `linear` rows w, and meanₖ(wₖaₖⱼ²) for the others."""
-        (weights, sizes), totals = self._normalised(weights), np.zeros((len(weights), self.scales.size))
+        factors, sizes = self._normalised(weights)
+        totals = np.zeros((len(weights), self.scales.size))
         if (len(weights), linear) == (3, 1) and self.entries.size >= LARGE:
-            _along_columns(self.entries, weights, np.empty_like(totals, self.entries.dtype), totals)
+            _along_columns(self.entries, factors, np.empty_like(totals, self.entries.dtype), totals)
         else:
             for rows in self._blocks():
-                totals[:linear] += weights[:linear, rows] @ self.entries[rows]
-                totals[linear:] += weights[linear:, rows] @ self.entries[rows] ** 2
+                totals[:linear] += factors[:linear, rows] @ self.entries[rows]
+                totals[linear:] += factors[linear:, rows] @ self.entries[rows] ** 2
         totals[linear:] *= self.scales
         return totals * (sizes / len(self.entries)) * self.scales
 
@@ -57,7 +58,8 @@ class ScaledMatrix(NamedTuple):
 
     def _normalised(self, vectors: Array) -> tuple[Floats, Array]:
         sizes = np.abs(vectors).max(axis=1, keepdims=True).astype(float) + 1e-300
-        scaled, least = vectors / sizes, np.finfo(self.entries.dtype).tiny ** 0.5
+        scaled = vectors / sizes
+        least = np.finfo(self.entries.dtype).tiny ** 0.5
         scaled[np.abs(scaled) < least] = 0  # Subnormal products are many times slower.
         return scaled.astype(self.entries.dtype), sizes
 
@@ -108,12 +110,13 @@ class Design:
         source = np.multiply(self.source, 1 / (columns + 1e-300), out=np.empty(self.source.shape, np.float32))
         if self.basis is None:
             return ScaledMatrix(self._placed(source, None), np.append(columns, [1.0] * self.intercept))
-        scales = np.linalg.norm(scaled := self.basis * columns[:, None], axis=0) + 1e-150
+        scaled = self.basis * columns[:, None]
+        scales = np.linalg.norm(scaled, axis=0) + 1e-150
         scaled /= scales
         basis = np.where(np.abs(scaled) < 1e-20, 0, scaled).astype(np.float32)
         return ScaledMatrix(self._placed(source, basis), np.append(scales, [1.0] * self.intercept))
 
-    def _placed(self, source: Floats, basis: Floats | None, dtype: Any = None) -> Floats:
+    def _placed(self, source: Floats, basis: Floats | None, dtype: DTypeLike | None = None) -> Floats:
         size = source.shape[1] if basis is None else basis.shape[1]
         entries = np.empty((len(source), size + self.intercept), dtype or source.dtype)
         entries[:, size:] = 1
@@ -127,7 +130,8 @@ class Design:
 @kernel
 def _along_rows(entries: Floats, mean: Floats, variance: Floats, first: Floats, second: Floats) -> None:
     for k in range(first.size):
-        row, linear, quadratic = entries[k], entries.dtype.type(0), entries.dtype.type(0)
+        row = entries[k]
+        linear = quadratic = entries.dtype.type(0)
         for j in range(row.size):
             linear += row[j] * mean[j]
             quadratic += row[j] * row[j] * variance[j]
@@ -137,21 +141,22 @@ def _along_rows(entries: Floats, mean: Floats, variance: Floats, first: Floats, 
 @kernel
 def _along_columns(entries: Floats, weights: Floats, partial: Floats, totals: Array) -> None:
     """Two rows at a time halve the stores. Blocks are summed in double precision."""
-    first, second, third, last = partial[0], partial[1], partial[2], len(entries) - 1
+    first = partial[0]
+    second = partial[1]
+    third = partial[2]
+    last = len(entries) - 1
     for start in range(0, last + 1, _BLOCK):
         for j in range(first.size):
             first[j] = second[j] = third[j] = 0
         for k in range(start, min(start + _BLOCK, last + 1), 2):
-            other, counted = min(k + 1, last), entries.dtype.type(k < last)
-            a, u, v, w = entries[k], weights[0, k], weights[1, k], weights[2, k]
-            b, x, y, z = (
-                entries[other],
-                counted * weights[0, other],
-                counted * weights[1, other],
-                counted * weights[2, other],
-            )
+            other = min(k + 1, last)
+            counted = entries.dtype.type(k < last)  # An odd row out is paired with itself, at no weight.
+            row, other_row = entries[k], entries[other]
+            u, v, w = weights[:, k]
+            x, y, z = weights[:, other]
             for j in range(first.size):
-                p, q = a[j], b[j]
+                p = row[j]
+                q = counted * other_row[j]
                 first[j] += u * p + x * q
                 second[j] += v * (p * p) + y * (q * q)
                 third[j] += w * (p * p) + z * (q * q)

@@ -8,6 +8,7 @@ import numpy as np
 from saddlecast._core.checks import Array, require_memory
 from saddlecast._forecasting.population.population import EXACT, Population
 from saddlecast._forecasting.population.sampling import RandomRows
+from saddlecast._forecasting.problem.criterion import Criterion
 from saddlecast._forecasting.problem.data import Samples
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.targets import numeric_targets
@@ -34,24 +35,27 @@ class RowPopulation(Population):
         return np.append(moments, [1.0] * self.intercept)[None]
 
     def model(
-        self, problem: Problem, batch_size: int = 1, goal: Array | None = None, tolerance: float = EXACT
+        self, criterion: Criterion, batch_size: int = 1, goal: Array | None = None, tolerance: float = EXACT
     ) -> RowModel:
-        return RowModel(problem, self, batch_size, goal, tolerance, self.training, self.held_out)
+        return RowModel(criterion, self, batch_size, goal, tolerance, self.training, self.held_out)
 
-    def sampler(self, problem: Problem, epoch: int = 0) -> RandomRows:
-        features = self.training.rounded if problem.classes else self.training.double.entries
-        return RandomRows(
-            features, self.training.targets, epoch, np.append(np.arange(len(features) if epoch else 0), 0)
-        )
+    def sampler(self, criterion: Criterion, epoch: int = 0) -> RandomRows:
+        features = self.training.rounded if criterion.outputs > 1 else self.training.double.entries
+        order = np.arange(len(features) if epoch else 0)
+        return RandomRows(features, self.training.targets, epoch, np.append(order, 0))
 
 
-def row_population(problem: Problem, samples: Samples, *, rotate: bool) -> RowPopulation:
-    (rows, d), intercept = samples.features.shape, int(problem.fit_intercept)
+def row_population(
+    problem: Problem, samples: Samples, start: Array | None, start_intercept: float, *, rotate: bool
+) -> RowPopulation:
+    rows, d = samples.features.shape
     need = 8 * (3 * rows + 4 * d) * min(rows, d) if rotate else 8 * rows * d
     require_memory(f"Working on {rows:,} rows of {d:,} columns", need, "Use fewer rows, or fit_gaussian(problem).")
-    start = np.zeros(d) if problem.start is None else problem.start
+    start = np.zeros(d) if start is None else start
     basis, eigenvalues = eigenbasis(samples.features, start) if rotate else (None, None)
-    offset = np.append(start if basis is None else start @ basis, [0.0] * intercept)
+    offset = start.copy() if basis is None else start @ basis
+    if problem.fit_intercept:
+        offset = np.append(offset, start_intercept)
 
     def design(some: Samples) -> Design:
         return Design(some.features, basis, problem.fit_intercept, numeric_targets(problem, some))

@@ -7,13 +7,15 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 from scipy.stats import qmc
 
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population.drift import DataTerms
+from saddlecast._forecasting.population.gaussian.population import GaussianPopulation
 from saddlecast._forecasting.population.population import MEASURES, Measurements, States
-from saddlecast.losses import Softmaxed
+from saddlecast.losses import Softmax, Softmaxed
 
 from .model import SoftmaxModel
 
@@ -22,26 +24,45 @@ _DRAWS = 1024  # Tuned, for an error of about one part in a thousand.
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxOnMixture(SoftmaxModel):
+    base: GaussianPopulation
+
     def data_terms(self, means: Array, variances: Array, reaches: Array, *, epochs: bool = False) -> DataTerms:
-        base, centring = self.population.base, self.attack.centring
+        base = self.base
         stretched, scores = self._scores(means, variances)
-        found, truth = self._softmax(scores, reaches), np.eye(len(means))[base.labels.astype(int) - 1]
-        each = found.probabilities.reshape(len(means), len(truth), -1).swapaxes(0, 1)
-        p, products = each.mean(axis=2), each @ each.mT / each.shape[2]
-        squares, hessians = np.einsum("cjj->cj", products), p[:, None] * np.eye(len(means)) - products
-        moments, shares = base.spectra + base.class_means**2, base.weights[:, None]
-        gradient = (shares * (p - truth)).T @ base.class_means + np.tensordot(base.weights, hessians @ stretched, 1)
-        curvature, noise = (
-            (shares * one).T @ moments for one in (centring * (p - squares), squares - 2 * p * truth + truth)
+        found = self._blended(functools.partial(self._softmax, scores), reaches)
+        identity = np.eye(len(means))
+        truth = identity[self._labels]
+        shares = base.weights[:, None]
+
+        def by_class(draws: Array) -> Array:
+            """With the shape (classes of the mixture, scores, draws)."""
+            return draws.reshape(len(means), len(truth), _DRAWS).swapaxes(0, 1)
+
+        def mean_and_square(draws: Array) -> tuple[Array, Array]:
+            each = by_class(draws)
+            return each.mean(axis=2), np.vecdot(each, each) / _DRAWS
+
+        p, squares = mean_and_square(found.probabilities)
+        flows, squared_flows = mean_and_square(found.flows)
+        products = sum(share * (by_class(part) @ by_class(part).mT) for share, part in found.parts) / _DRAWS
+        hessians = p[:, None] * identity - products
+        moments = base.spectra + base.class_means**2
+        noise = (shares * (squares - 2 * p * truth + truth)).T @ moments
+        return DataTerms(
+            risk=self._mean(found.losses),
+            gradient=(shares * (p - truth)).T @ base.class_means + np.tensordot(base.weights, hessians @ stretched, 1),
+            curvature=self.attack.centring * (shares * np.einsum("cjj->cj", hessians)).T @ moments,
+            squares=noise,
+            squared_means=noise,
+            slopes=self._by_pair((shares * truth).T @ flows),
+            squared_slopes=self._by_pair((shares * truth).T @ squared_flows),
+            sample_curvatures=hessians,
         )
-        flows, squared_flows = (self._by_pair((shares * truth).T @ one) for one in (p, squares))
-        return DataTerms(self._mean(found.losses), gradient, curvature, noise, noise, flows, squared_flows, hessians)
 
     def leading_hessian(self, terms: DataTerms) -> tuple[Array, Array]:
-        directions, moments = self.population.base.leading(self.leading_rank)
-        return directions, np.einsum("cjl,cab->jalb", terms.sample_curvatures, moments, optimize=True).reshape(
-            len(directions) * self.attack.outputs, -1
-        )
+        directions, moments = self.base.leading(self.leading_rank)
+        hessian = np.einsum("cjl,cab->jalb", terms.sample_curvatures, moments, optimize=True)
+        return directions, hessian.reshape(len(directions) * self.criterion.outputs, -1)
 
     def measure(self, states: States) -> Measurements:
         shape = self.attack.outputs, self.population.columns
@@ -56,7 +77,7 @@ class SoftmaxOnMixture(SoftmaxModel):
 
     def _scores(self, means: Array, variances: Array) -> tuple[Array, Array]:
         """mK for each class, and draws of the scores with shape (classes of the mixture, scores, draws)."""
-        base = self.population.base
+        base = self.base
         stretched = base.stretched(means)
         noise = self.attack.centring * (base.spectra + base.class_means**2) @ variances.T
         covariances = stretched @ means.T + noise[:, None] * np.eye(len(means))
@@ -65,9 +86,13 @@ class SoftmaxOnMixture(SoftmaxModel):
         return stretched, (base.class_means @ means.T)[..., None] + roots @ _sobol_normals(len(means))
 
     def _softmax(self, scores: Array, reaches: Array) -> Softmaxed:
-        labels = self.population.base.labels.astype(int) - 1
-        attacked = scores + self._by_class(reaches)[labels][..., None]
-        return self.problem.loss._of(np.hstack(list(attacked)), labels.repeat(scores.shape[2]))
+        attacked = scores + self._by_class(reaches)[self._labels][..., None]
+        return Softmax._of(np.hstack(list(attacked)), self._labels.repeat(_DRAWS))
+
+    @property
+    def _labels(self) -> NDArray[np.intp]:
+        """Each Gaussian's class, from 0."""
+        return self.base.labels.astype(np.intp) - 1
 
     def _mean(self, by_draw: Array) -> float:
         return float(self.population.weights @ by_draw.reshape(-1, _DRAWS).mean(axis=1))

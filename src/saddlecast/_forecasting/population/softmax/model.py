@@ -1,8 +1,9 @@
 """What the softmax models share. Their expectations have no closed form, and are means over fixed antithetic draws."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import squareform
@@ -10,12 +11,20 @@ from scipy.spatial.distance import squareform
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population.drift import DriftDiffusion, State
 from saddlecast._forecasting.population.population import Model
+from saddlecast.losses import Softmaxed
+
+
+class Blended(NamedTuple):
+    """The training loss at each draw: c times its clean form, plus 1 − c times its attacked one."""
+
+    losses: Array
+    probabilities: Array  # The loss's gradient in the scores is these less the true class's indicator.
+    flows: Array  # Their attacked part alone, which is the loss's slope in the reaches.
+    parts: list[tuple[float, Array]]  # Each form's share, with its own probabilities.
 
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxModel(Model):
-    population: Any
-
     exact_hessian = False
 
     @property
@@ -24,6 +33,16 @@ class SoftmaxModel(Model):
 
     def hessian(self, state: State, terms: DriftDiffusion) -> Array:
         return terms.curvature
+
+    def _blended(self, softmax: Callable[[Array], Softmaxed], reaches: Array) -> Blended:
+        """`softmax` gives the loss at some reaches."""
+        c = self.criterion.clean_share
+        losses, attacked, _ = softmax(reaches)
+        if c == 0:
+            return Blended(losses, attacked, attacked, [(1.0, attacked)])
+        clean_losses, clean, _ = softmax(0 * reaches)
+        flows = (1 - c) * attacked
+        return Blended(c * clean_losses + (1 - c) * losses, c * clean + flows, flows, [(c, clean), (1 - c, attacked)])
 
     def _by_pair(self, table: Array) -> Array:
         """From a table by true class and rival class, the sum for each contrast."""

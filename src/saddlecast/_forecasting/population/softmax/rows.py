@@ -1,8 +1,8 @@
 """Softmax on real rows. Row a's score for class j is taken to be N(aᵀmⱼ, Σ a²vⱼ), independently of the others."""
 
+import functools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -11,7 +11,8 @@ from saddlecast._core.checks import Array
 from saddlecast._forecasting.population.drift import DataTerms
 from saddlecast._forecasting.population.population import MEASURES, Measurements, States
 from saddlecast._forecasting.population.rows.design import Design, ScaledMatrix
-from saddlecast.losses import Softmaxed
+from saddlecast._forecasting.population.rows.population import RowPopulation
+from saddlecast.losses import Softmax, Softmaxed
 
 from .model import SoftmaxModel, antithetic_normals
 
@@ -21,57 +22,81 @@ _SCORES_AT_ONCE = 2**22
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxOnRows(SoftmaxModel):
+    base: RowPopulation
+
     def data_terms(self, means: Array, variances: Array, reaches: Array, *, epochs: bool = False) -> DataTerms:
-        design, classes = self.population.base.training, len(means)
-        matrix, labels = self._matrix(design), design.labels
-        found = self._softmax(*matrix.scores(means, self.attack.centring * variances), labels, reaches)
-        p, squares = found.probabilities.mean(axis=0), np.mean(found.probabilities**2, axis=0)
+        classes = len(means)
+        matrix = self._matrix(self.base.training)
+        labels = self.base.training.labels
+        scores, stds = matrix.scores(means, self.attack.centring * variances)
+        found = self._blended(functools.partial(self._softmax, scores, stds, labels), reaches)
+        p = found.probabilities.mean(axis=0)
         truth = (labels == np.arange(classes)[:, None]).astype(p.dtype)
-        by_row = [p - truth, self.attack.centring * (p - squares), (squares - 2 * p * truth + truth).clip(0)]
-        sums = matrix.means(np.concatenate(by_row + [by_row[0] ** 2] * epochs), linear=classes).reshape(
-            -1, *means.shape
+        slopes = p - truth
+        curvatures = p - sum(share * np.mean(part**2, axis=0) for share, part in found.parts)
+        squared_slopes = (np.mean(found.probabilities**2, axis=0) - 2 * p * truth + truth).clip(0)
+        by_row = [slopes, self.attack.centring * curvatures, squared_slopes]
+        if epochs:
+            by_row.append(slopes**2)
+        sums = matrix.means(np.concatenate(by_row), linear=classes).reshape(-1, *means.shape)
+
+        def by_pair(draws: Array) -> Array:
+            return self._by_pair(truth @ draws.mean(axis=0).T / labels.size).astype(float)
+
+        return DataTerms(
+            risk=float(found.losses.mean()),
+            gradient=sums[0],
+            curvature=sums[1],
+            squares=sums[2],
+            squared_means=sums[-1],
+            slopes=by_pair(found.flows),
+            squared_slopes=by_pair(found.flows**2),
+            sample_curvatures=p,
         )
-        flows, squared_flows = (self._by_pair(truth @ one.T / labels.size).astype(float) for one in (p, squares))
-        return DataTerms(float(found.losses.mean()), sums[0], sums[1], sums[2], sums[-1], flows, squared_flows, p)
 
     def leading_hessian(self, terms: DataTerms) -> tuple[Array, Array]:
         """mean((diag p − ppᵀ) ⊗ uuᵀ), for the rows u in the leading directions."""
         p = terms.sample_curvatures
-        directions, projected = self.population.base.training.leading(self.leading_rank)
+        directions, projected = self.base.training.leading(self.leading_rank)
         weighted = p[:, None] * projected.astype(p.dtype)
         flat = weighted.reshape(-1, p.shape[1])
         return directions, (block_diag(*weighted @ projected.T) - flat @ flat.T) / p.shape[1]
 
     def measure(self, states: States) -> Measurements:
-        base, classes = self.population.base, self.attack.outputs
-        measured: Measurements = {}
         reaches = self.attack.reaches(states.offsets, states.covariances)
-        for prefix, design in (("", base.training), ("validation.", base.held_out)):
+        measured: Measurements = {}
+        for prefix, design in (("", self.base.training), ("validation.", self.base.held_out)):
             if design is None:
                 continue
-            table, size = (
-                np.zeros((len(MEASURES), len(reaches))),
-                max(_SCORES_AT_ONCE // design.targets.size // classes, 1),
-            )
-            for first in range(0, len(reaches), size):
-                means, variances = (one[first : first + size].reshape(-1, base.size) for one in states[::2])
-                scores, stds = self._matrix(design).scores(means, self.attack.centring * variances)
-                for i in range(len(means) // classes):
-                    own, k = slice(i * classes, (i + 1) * classes), first + i
-                    for row, moved in ((0, reaches[k]), (2, 0 * reaches[k])):
-                        found = self._softmax(scores[own], stds[own], design.labels, moved)
-                        table[row : row + 2, k] = found.losses.mean(dtype=float), found.correct.mean()
+            table = np.zeros((len(MEASURES), len(reaches)))
+            at_once = max(_SCORES_AT_ONCE // design.targets.size // self.criterion.outputs, 1)
+            for first in range(0, len(reaches), at_once):
+                some = slice(first, first + at_once)
+                table[:4, some] = self._measure(design, states.offsets[some], states.covariances[some], reaches[some])
             measured |= self._named(table, prefix)
         return measured
+
+    def _measure(self, design: Design, means: Array, variances: Array, reaches: Array) -> Array:
+        """The risk and the accuracy of some states under attack and then without it, as rows."""
+        classes = self.criterion.outputs
+        variances = self.attack.centring * variances.reshape(-1, self.base.size)
+        scores, stds = self._matrix(design).scores(means.reshape(-1, self.base.size), variances)
+        table = np.empty((4, len(means)))
+        for k in range(len(means)):
+            own = slice(k * classes, (k + 1) * classes)
+            for row, moved in ((0, reaches[k]), (2, 0 * reaches[k])):
+                found = self._softmax(scores[own], stds[own], design.labels, moved)
+                table[row : row + 2, k] = found.losses.mean(dtype=float), found.correct.mean()
+        return table
 
     def _matrix(self, design: Design) -> ScaledMatrix:
         return design.single if design.suits_single(self.tolerance) else design.double
 
     def _softmax(self, scores: Array, stds: Array, labels: np.ndarray, reaches: Array) -> Softmaxed:
         """With a leading axis for the draws. Exact scores need only one."""
-        dtype: Any = np.float32 if self.tolerance > 1e-5 else np.float64
+        dtype = np.float32 if self.tolerance > 1e-5 else np.float64
         scores = (scores + self._by_class(reaches)[:, labels]).astype(dtype)[None]
         if stds.any():
             draws = 2 * math.ceil(_POINTS / 2 / labels.size)
             scores = scores + stds.astype(dtype) * antithetic_normals(draws, *stds.shape)
-        return self.problem.loss._of(scores, labels)
+        return Softmax._of(scores, labels)

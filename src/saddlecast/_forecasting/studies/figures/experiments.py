@@ -52,7 +52,10 @@ def _two_classes(d: int) -> Problem:
 
 def _line(problem: Problem, setting: str, colour: str, kind: str = "forecast", **run: Any) -> Line:
     """One run if `kind` names SGD, and otherwise the forecast."""
-    curves = simulate(problem, seed=0, **run) if "SGD" in kind else forecast(problem, **{"method": "ode"} | run)
+    if "SGD" in kind:
+        curves = simulate(problem, seed=0, **run)
+    else:
+        curves = forecast(problem, method=run.pop("method", "ode"), **run)
     return Line(setting, kind, colour, run["times"], curves.adversarial_risk.ravel())
 
 

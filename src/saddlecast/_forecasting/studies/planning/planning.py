@@ -15,7 +15,7 @@ from saddlecast._core.progress import progress_bar
 from saddlecast._forecasting.engine.trust.rows import heavy_row_rate
 from saddlecast._forecasting.population import population_of
 from saddlecast._forecasting.problem.data import Samples
-from saddlecast._forecasting.problem.problem import Problem, check_problem
+from saddlecast._forecasting.problem.problem import Problem, check_problem, criterion_of
 from saddlecast._forecasting.problem.run import check_training
 from saddlecast._forecasting.problem.support import PLAIN_SGD, is_least_squares, why_not_plain
 from saddlecast._forecasting.problem.targets import numeric_targets
@@ -213,7 +213,9 @@ class Planner:
         """A long run is approached from below. On rows, Polyak's factor f/g² at zero carries the targets' units."""
         rate = self._natural_rate * min(0.5, 1000 / np.trapezoid(shape, knots))
         if isinstance(samples := self._problem.data, Samples) and not self._problem.classes:
-            values, slopes = self._problem.loss._evaluate(0.0, numeric_targets(self._problem, samples), 0.0)
+            values, slopes = criterion_of(self._problem).scalar_loss._evaluate(
+                0.0, numeric_targets(self._problem, samples), 0.0
+            )
             rate *= (np.abs(values).mean() or 1.0) / (np.mean(slopes**2) or 1.0)
         return shape * rate
 

@@ -13,7 +13,7 @@ from saddlecast._forecasting.engine.trust.rows import heavy_row_rate
 from saddlecast._forecasting.population import GaussianPopulation, Population, population_of
 from saddlecast._forecasting.population.observables import Observables
 from saddlecast._forecasting.population.population import Measurements
-from saddlecast._forecasting.problem.problem import Problem, cached
+from saddlecast._forecasting.problem.problem import Problem, cached, criterion_of
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.support import Method
 from saddlecast._forecasting.simulation.runs import Simulation
@@ -40,10 +40,10 @@ class Forecasts:
     def __init__(self, problem: Problem, population: Population, batch_size: int) -> None:
         self.problem = problem
         self.batch_size = batch_size
-        self.costly = population.model(problem).costly
+        self.costly = population.model(criterion_of(problem)).costly
         self.step_work = population.size + 30  # In coordinates, with a step's fixed cost.
         tolerance = max(population.default_tolerance, 1e-5 if self.costly else 1e-8)
-        self._model = population.model(problem, batch_size, tolerance=tolerance)
+        self._model = population.model(criterion_of(problem), batch_size, tolerance=tolerance)
 
     def __call__(self, knots: Array, rates: Array, *, watch: bool = True) -> Outcome:
         """Without `watch`, only the end is measured, and there are no caps."""
@@ -94,7 +94,8 @@ class Runs:
             shuffle=self.shuffle,
         )
         simulation = Simulation(run, "sgd", 1, distances=False)
-        objective, risk = np.mean([_final(self.problem, simulation(seed).measured) for seed in self.seeds], axis=0)
+        measured = simulation.many(self.seeds).measured
+        objective, risk = _final(self.problem, {name: values.mean(axis=0) for name, values in measured.items()})
         return Outcome(rates, objective if np.isfinite(objective) else math.inf, risk, np.full(knots.size, math.inf))
 
 

@@ -14,6 +14,7 @@ from saddlecast._forecasting.problem.problem import Problem, criterion_of, teach
 from saddlecast._forecasting.problem.targets import numeric_targets
 from saddlecast._io.storage import PathLike, read_document, replacing, write_document
 from saddlecast.losses import UserFunction
+from saddlecast.spectra import InfiniteRandom, InfiniteSpectrum, InfiniteTeacher
 
 _FORMAT_VERSION = 2  # Version 1 has no `functions`, and is still written where there are none.
 
@@ -64,7 +65,8 @@ def fingerprint(problem: Problem) -> str:
     )  # So that stored digests stay valid.
     state = hashlib.sha256()
     for part in parts:
-        state.update(repr(getattr(part, "shape", part)).encode())
+        at_infinity = isinstance(part, InfiniteSpectrum | InfiniteTeacher | InfiniteRandom)
+        state.update((f"_{part!r}" if at_infinity else repr(getattr(part, "shape", part))).encode())
         state.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else b"")
     return state.hexdigest()
 

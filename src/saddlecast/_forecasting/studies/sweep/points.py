@@ -15,7 +15,7 @@ from saddlecast._forecasting.problem.curves import QUANTITIES, Curves, columns_o
 from saddlecast._forecasting.problem.problem import Problem
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.support import Method
-from saddlecast._forecasting.simulation.runs import Simulation
+from saddlecast._forecasting.simulation.runs import Simulation, Trajectories
 from saddlecast._forecasting.simulation.shared_draws import run_together, sharing
 from saddlecast._forecasting.simulation.simulating import curves_of_runs
 from saddlecast._forecasting.theory.answer import answer
@@ -92,7 +92,9 @@ def rows_of(
         for group in sharing(simulations):
             by_seed = map_seeds(functools.partial(run_together, group, report=report), seeds)
             for one, trajectories in zip(group, zip(*by_seed, strict=True), strict=True):
-                parts.append(_columns(points[simulations.index(one)], curves_of_runs(one, trajectories)))
+                parts.append(
+                    _columns(points[simulations.index(one)], curves_of_runs(one, Trajectories.joined(trajectories)))
+                )
     names = dict.fromkeys(name for part in parts for name in part)
     blanks = [np.full(len(part["time"]), np.nan) for part in parts]
     return pd.DataFrame(

@@ -16,10 +16,9 @@ from scipy.optimize import brentq
 
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population import GaussianPopulation, mixture_of
-from saddlecast._forecasting.population.least_squares import LeastSquares, effective_ridge, risk_ratio
+from saddlecast._forecasting.population.least_squares import LeastSquares
 from saddlecast._forecasting.population.population import States
 from saddlecast._forecasting.problem.problem import Problem
-from saddlecast.losses import MEAN_ABS
 
 
 class Terms(NamedTuple):
@@ -39,16 +38,13 @@ class FixedPoint(LeastSquares):
 
     def terms(self, q: float) -> Terms:
         variances = self._variances(self.population, q)
-        return Terms(
-            *self.ridge_solution(effective_ridge(self.problem, q)),
-            0.5 * float(variances @ self.spectrum),
-            variances.sum(),
-        )
+        risk, squared_norm = self.ridge_solution(self.regularisation.effective_ridge(q))
+        return Terms(risk, squared_norm, 0.5 * float(variances @ self.spectrum), variances.sum())
 
     def admissible_roots(self) -> list[float]:
         """The roots with G·C_R < 1, in order. Without an attack q plays no part, and 1 stands in for it."""
-        if self.problem.radius == 0:
-            return [1.0] * bool(self.terms(1.0).risk_gain < 1)
+        if self.regularisation.radius == 0:
+            return [1.0] if self.terms(1.0).risk_gain < 1 else []
         grid = np.linspace(-45, 45, 181) - 0.5 * math.log(self.spectrum.max())
         crossings = np.flatnonzero(np.diff([self._mismatch(log_q) > 0 for log_q in grid]))
         roots = [math.exp(brentq(self._mismatch, grid[k], grid[k + 1], xtol=1e-15)) for k in crossings]
@@ -56,9 +52,11 @@ class FixedPoint(LeastSquares):
 
     def state(self, population: GaussianPopulation, q: float) -> States:
         """The mean and the covariance at a root, in the coordinates of any population of the problem."""
-        ridge, spectrum = effective_ridge(self.problem, q), population.covariances[0]
+        ridge = self.regularisation.effective_ridge(q)
+        spectrum = population.covariances[0]
         if ridge == 0:  # Then nothing moves the start where the data has no variance.
-            offset, anchor = np.where(spectrum > 0, 0.0, population.start - population.teacher), 1.0
+            anchor = 1.0
+            offset = np.where(spectrum > 0, 0.0, population.start - population.teacher)
         else:
             anchor = float(ridge < spectrum.max())
             offset = (-ridge if anchor else spectrum) / (spectrum + ridge) * population.teacher
@@ -66,11 +64,9 @@ class FixedPoint(LeastSquares):
 
     def _variances(self, population: GaussianPopulation, q: float) -> Array:
         """Each coordinate's variance at the limit, for each unit of R."""
-        radius, kept = (
-            self.problem.radius,
-            LeastSquares(self.problem, population).kept(effective_ridge(self.problem, q)),
-        )
-        return self.rate * risk_ratio(radius, q) / (1 + radius * MEAN_ABS * q) * population.shares * kept
+        regularisation = self.regularisation
+        kept = LeastSquares(self.problem, population).kept(regularisation.effective_ridge(q))
+        return self.rate * regularisation.risk_ratio(q) / regularisation.rate_factor(q) * population.shares * kept
 
     def _mismatch(self, log_q: float) -> float:
         q = math.exp(log_q)
@@ -81,6 +77,6 @@ class FixedPoint(LeastSquares):
         """R at a root, from whichever equation cancels less. None if the root is not admissible."""
         risk, squared_norm, risk_gain, norm_gain = self.terms(q)
         by_norm = 1 - norm_gain / (2 * q * q)
-        if self.problem.radius and squared_norm and abs(by_norm) > abs(1 - risk_gain):
+        if self.regularisation.radius and squared_norm and abs(by_norm) > abs(1 - risk_gain):
             return squared_norm / (2 * q * q * by_norm) if by_norm > 0 else None
         return risk / (1 - risk_gain) if risk_gain < 1 else None
