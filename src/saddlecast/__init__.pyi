@@ -28,7 +28,8 @@ from ._forecasting.theory.limits import Limit as Limit, limit as limit
 from ._forecasting.theory.optima import Optimum as Optimum, optimum as optimum
 from ._forecasting.theory.stable_rate import max_learning_rate as max_learning_rate
 from ._forecasting.theory.volterra import Volterra as Volterra, volterra as volterra
-from ._tabular.audit.auditing import Audit as Audit, audit as audit
+from ._tabular.audit.auditing import audit as audit
+from ._tabular.audit.result import Audit as Audit
 from ._tabular.models.boosting.estimators import (
     AdversarialBoostingClassifier as AdversarialBoostingClassifier,
     AdversarialBoostingRegressor as AdversarialBoostingRegressor,

@@ -1,8 +1,8 @@
 """Linear models that withstand perturbed inputs, as scikit-learn estimators, and their exact evaluation."""
 
-from saddlecast._tabular.audit.scorer import robust_scorer
+from saddlecast._tabular.audit.scorer import robust_error, robust_score, robust_scorer
 from saddlecast._tabular.models.linear.estimators import AdversarialClassifier, AdversarialRegressor
-from saddlecast._tabular.models.linear.evaluation import attack, certified_radius, robust_error, robust_score
+from saddlecast._tabular.models.linear.evaluation import attack, certified_radius
 from saddlecast._tabular.models.linear.path import RadiusPath, radius_path
 
 __all__ = [

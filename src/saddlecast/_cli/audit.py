@@ -6,9 +6,12 @@ from typing import Any
 
 import click
 
-from saddlecast._io.storage import make_writable_folder
+from saddlecast._io.run_folder import prepare_folder
 
 from ._options import file_options, out_option
+
+_SETTINGS = ("radius", "norm", "task", "threshold", "pos_label", "time_limit", "effort", "seed")
+_GATE_FAILED = 3
 
 
 @click.command("audit")
@@ -25,9 +28,24 @@ from ._options import file_options, out_option
     "--radius",
     metavar="R",
     type=click.FloatRange(min=0),
-    help="A factor on the threat's amounts. With no threat, how far a row may move, in its columns' own units.",
+    help="A factor on the threat's amounts. With no threat, how far a row may move: in the units that `train` used, "
+    "for its models, and otherwise in the columns' own.",
 )
 @click.option("--norm", type=click.Choice(["l2", "linf"]), help="How that move is measured.  [default: l2]")
+@click.option("--threshold", metavar="P", type=float, help="Predict the positive class from this probability up.")
+@click.option("--pos-label", metavar="CLASS", help="The positive class.  [default: 1, or the one that attacks]")
+@click.option(
+    "--fail-under",
+    metavar="FIGURE=VALUE",
+    multiple=True,
+    help="Exit with 3 if a figure is lower, as in robust_auc=0.8. May be repeated.",
+)
+@click.option(
+    "--time-limit",
+    metavar="SECONDS",
+    type=click.FloatRange(0, min_open=True),
+    help="Then give the worst rows found, and proved bounds.  [default: 600]",
+)
 @click.option("--trust-pickle", is_flag=True, help="Open MODEL with joblib or pickle. That can run any code in it.")
 @click.option("--task", type=click.Choice(["regression", "classification"]), help="[default: from the model]")
 @click.option("--ignore", metavar="COLUMN", multiple=True, help="A column to leave out, if the model names none.")
@@ -36,38 +54,46 @@ from ._options import file_options, out_option
     type=click.Choice(["error", "drop", "mean"]),
     help="At a missing value: stop, drop the row, or use the training mean.  [default: as the model does]",
 )
-@click.option("--effort", type=click.FloatRange(0, min_open=True), default=1.0, help="Lengthens the search.")
-@click.option("--seed", metavar="N", type=click.IntRange(min=0), default=0, help="Seeds the search.")
+@click.option("--effort", type=click.FloatRange(0, min_open=True), default=1.0, help="Lengthens a search.")
+@click.option("--seed", metavar="N", type=click.IntRange(min=0), default=0, help="Seeds a search.")
 @out_option("audit", "report.html, summary.json and attacked.csv")
 @file_options
-def command(model: Path, table: str, threat: str | None, trust_pickle: bool, out: Path, **options: Any) -> None:
+def command(
+    model: Path,
+    table: str,
+    threat: str | None,
+    fail_under: tuple[str, ...],
+    trust_pickle: bool,
+    out: Path,
+    **options: Any,
+) -> None:
     """Attack a model's inputs, and report the harm.
 
-    MODEL is the model.json that `train` wrote, or its folder; or, with --trust-pickle, any saved model that predicts.
-    TABLE holds rows that it was not trained on. The attack is exact for a linear model, and otherwise a search.
+    MODEL is the model.json that `train` wrote, or its folder; a model file of LightGBM or XGBoost; or, with
+    --trust-pickle, any saved model that predicts. TABLE holds rows that it was not trained on. The attack is exact for
+    linear models and trees, and otherwise a search.
     """
-    from sklearn.base import is_regressor
-
     from saddlecast._tabular.audit.auditing import audit
     from saddlecast._tabular.audit.files import open_model, read_table
-    from saddlecast._tabular.audit.report import summary, write_audit
+    from saddlecast._tabular.audit.gate import Gate
+    from saddlecast._tabular.audit.report import FILES, summary, write_audit
     from saddlecast._tabular.threats import Threat
 
-    settings = {name: options.pop(name) for name in ("radius", "norm", "task", "effort", "seed")}
-    stated, fitted = Threat.load(threat) if threat else None, open_model(model, trust_pickle=trust_pickle)
+    gates = [Gate.parse(text) for text in fail_under]
+    settings = {name: options.pop(name) for name in _SETTINGS}
+    stated = Threat.load(threat) if threat else None
+    fitted = open_model(model, trust_pickle=trust_pickle)
     rows = read_table(fitted, table, threat=stated, **options)
-    if rows.y.dtype == "category" and hasattr(fitted, "__sklearn_tags__") and is_regressor(fitted):
-        raise ValueError(
-            f"{rows.name}, row {rows.y.index[0]}, column {rows.y.name!r}: the model predicts numbers, and the column "
-            f"holds text such as {rows.y.iloc[0]!r}. Remove any unit, or check --target."
-        )
     for note in rows.notes:
         click.echo(f"Note: {note}", err=True)
-    make_writable_folder(out)
+    prepare_folder(out, FILES, inputs=[model, table, threat])
     warnings.filterwarnings("ignore", "X has feature names, but|Column .* has labels that training did not see")
     warnings.filterwarnings("ignore", "Filled in with the training mean")
     result = audit(fitted, rows.X, rows.y, threat=rows.threat, **settings)
-    if result._attack.threat is None:
-        click.echo("Note: The radius is in the columns' own units, not in standard deviations.", err=True)
     write_audit(out, result, title=f"An audit of {click.format_filename(model)}, on {rows.name}", notes=rows.notes)
     click.echo(f"{summary(result)}\n\nWrote report.html, summary.json and attacked.csv to {out}.")
+    judgements = [gate.judge(result) for gate in gates]
+    for judgement in judgements:
+        click.echo(judgement.sentence)
+    if not all(judgement.passed for judgement in judgements):
+        raise click.exceptions.Exit(_GATE_FAILED)

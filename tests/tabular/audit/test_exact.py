@@ -70,7 +70,10 @@ def test_regressors_equal_an_enumeration_of_corners(final):
     errors = np.max([(model.predict(rows) - y) ** 2 for rows in corners(X)], axis=0)
     np.testing.assert_allclose((model.predict(result.attacked) - y) ** 2, errors)
     assert result.exact
-    assert result.robust_error == result.robust_accuracy == pytest.approx(errors.mean())
+    assert result.robust_error == pytest.approx(errors.mean())
+    for name in ("accuracy", "robust_accuracy", "auc"):
+        with pytest.raises(AttributeError, match="robust_error"):
+            getattr(result, name)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

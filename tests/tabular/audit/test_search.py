@@ -13,6 +13,13 @@ from sklearn.tree import DecisionTreeClassifier
 from tabular.audit.audit_cases import HOMES, assert_allowed, ranges, table, threat
 
 import saddlecast as sc
+from saddlecast._tabular.audit import attacking
+
+
+@pytest.fixture(autouse=True)
+def only_search(monkeypatch, request):
+    if "hidden_linear" not in request.node.name:
+        monkeypatch.setattr(attacking, "METHODS", [attacking.SEARCH])
 
 
 def pipeline(final):

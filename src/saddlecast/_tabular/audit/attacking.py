@@ -1,79 +1,70 @@
 """Attacks a model's raw inputs by the strongest method that applies to it."""
 
+import math
+import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from saddlecast._core.checks import Array, positive, real
+from saddlecast._core.checks import positive, real
+from saddlecast._core.phrases import listing
 from saddlecast._norms import as_norm
-from saddlecast._tabular.threats import EncodedThreat, Threat, attacking_rows, refuse_norm
-from saddlecast._tabular.threats.region import Mask
+from saddlecast._tabular.threats import EncodedThreat, ResolvedThreat, Threat, attacking_rows, refuse_norm
+from saddlecast._tabular.threats.region import Mask, Region
 
-from .exact import attack_exactly, why_not_exact
-from .inputs import as_table, ball_region, resolve_threat, threat_region
-from .loss import Loss, Worst
-from .metrics import ClassificationMetrics, Metrics, RegressionMetrics
-from .search import Search
-from .splits import knots
-from .structure import Structure, split
-from .surrogate import attack_through_surrogate
+from .case import Case, Method, Outcome, UnprovedError
+from .forms import as_table
+from .inputs import ball_region, resolve_threat, threat_region, unknown_labels
+from .linear import LINEAR
+from .readers.base import library_of
+from .readers.xgboost import XGBoostReader
+from .search import SEARCH
+from .structure import split
+from .subject import Subject
 
-_RELIANCE_POINTS = 100_000  # The budget for `reliance`: 5,000 rows of 20 columns, for shares within about 0.01.
+DEFAULT_TIME_LIMIT = 600.0
+
+
+def _attack_trees(case: Case) -> Outcome:
+    from .trees.attack import attack_trees  # Other methods do without its kernels.
+
+    return attack_trees(case)
+
+
+TREES = Method(
+    "trees",
+    lambda subject: subject.structure.reader is not None,
+    _attack_trees,
+    "every row's worst combination of leaves was found and proved",
+)
+METHODS = (LINEAR, TREES, SEARCH)
+"""In the order in which they are tried."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attack:
-    """The worst point that was found for each row."""
+class Attacker:
+    """What the attacker may do: a threat, whose amounts `radius` scales, or a ball."""
 
-    worst: Worst
-    names: list[Any]
-    """Of the table's columns."""
-    threat: Threat | None
+    threat: ResolvedThreat | None
     radius: float
     norm: str | None
-    rows: Any
-    """The attacked table."""
-    predicted: np.ndarray
-    """The model's predictions for it."""
-    inexact: str | None
-    """Why a search was needed, or None if no worse attack exists."""
 
-    def metrics(self, predicted: np.ndarray, weights: Array | None) -> Metrics:
-        """Measure the clean or the attacked predictions."""
-        loss = self.worst.loss
-        if loss.classes is None:
-            return RegressionMetrics.of(loss.true, predicted, weights)
-        return ClassificationMetrics.of(loss.true, predicted, weights, classes=loss.classes)
 
-    @property
-    def harmed(self) -> Mask:
-        """The rows that the attack turns from right to wrong or, in a regression, whose error it raises."""
-        worst, everyone = self.worst, np.arange(len(self.predicted))
-        if worst.loss.classes is None:
-            return worst.value > worst.clean_value
-        return worst.loss.is_wrong(everyone, self.predicted) & ~worst.loss.is_wrong(everyone, worst.loss.clean)
+@dataclass(frozen=True, kw_only=True)
+class Campaign:
+    """An attack on every row of a table, and how it went."""
 
-    def reliance(self, weights: Array) -> pd.Series:
-        """For each column, how much of a harmed row's loss goes when it alone is put back, as a mean share."""
-        worst, region = self.worst, self.worst.region
-        harmed = np.flatnonzero(self.harmed & (weights > 0))
-        harmed = np.random.default_rng(0).permutation(harmed)[: max(_RELIANCE_POINTS // len(region.columns), 100)]
-        changed = region.movable[harmed] & (worst.cells[harmed] != region.start[harmed])
-        drops = np.zeros(changed.shape)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            for k in np.flatnonzero(changed.any(axis=0)):
-                rows = harmed[changed[:, k]]
-                cells = worst.cells[rows]
-                cells[:, k] = region.start[rows, k]
-                drops[changed[:, k], k] = np.maximum(worst.value[rows] - worst.loss(region, rows, cells).max(axis=1), 0)
-        totals = drops.sum(axis=1, keepdims=True)
-        shares = weights[harmed] @ (drops / np.where(totals > 0, totals, 1))
-        names = pd.Index([self.names[j] for j in region.columns], name="column")
-        return pd.Series(shares / (shares.sum() or 1), names, name="share").sort_values(ascending=False, kind="stable")
+    subject: Subject
+    region: Region
+    is_polars: bool
+    attacker: Attacker
+    outcome: Outcome
+    method: str
+    reason: str
+    """Why the outcome is exact or, if it has no bounds, why not, as a clause."""
 
 
 def attack_model(
@@ -86,67 +77,102 @@ def attack_model(
     norm: str | None = None,
     attacked: Mask | None = None,
     task: str | None = None,
+    threshold: float | None = None,
+    pos_label: object = None,
+    time_limit: float | None = None,
     effort: float = 1.0,
     seed: int | None = 0,
     progress: bool = False,
-) -> Attack:
+) -> Campaign:
     """The arguments are those of `audit`, except that `attacked` marks the columns that a radius may move."""
-    table, effort, rng = as_table(X), positive("effort", effort), np.random.default_rng(seed)
-    loss = Loss(model, table, y, task)
-    if sparse.issparse(X) and np.mean(loss.predict(X) != loss.clean) > 0 and loss.classes is not None:
-        raise ValueError("An audit makes X dense, but this model predicts differently for dense rows.")
-    names = list(table.columns) if isinstance(table, pd.DataFrame) else list(range(table.shape[1]))
-    structure = Structure(model, names)
-    if threat is None and norm is None and attacked is None and (threat := _own_threat(model)):
-        radius = structure.final.radius_ if radius is None else radius
-    if threat is None and radius is None:
-        raise ValueError("Give a threat, or a radius in the columns' own units.")
-    if threat is None and not structure.steps and hasattr(own := structure.final, "attacked_") and own.threat is None:
-        norm, attacked = norm or own.norm_, own.attacked_ if attacked is None else attacked  # As in `robust_error`.
-    radius = real("radius", 1.0 if radius is None else radius, low=0)
+    seconds = DEFAULT_TIME_LIMIT if time_limit is None else time_limit
+    deadline = time.monotonic() + (seconds if seconds == math.inf else positive("time_limit", seconds))
+    effort = positive("effort", effort)
+    table, form = as_table(X)
+    if threat is None and norm is None and attacked is None and (threat := own_threat(model)) and radius is None:
+        radius = split(model)[1].radius_
+    attackers = threat.attackers if isinstance(threat, Threat) else None
+    subject = Subject(model, table, form, y, task=task, threshold=threshold, pos_label=pos_label, attackers=attackers)
+    if sparse.issparse(X) and np.any(X.data == 0) and isinstance(subject.structure.reader, XGBoostReader):
+        raise ValueError("The sparse X stores some zeros, which this model tells from absent ones. Audit dense rows.")
     if threat is None:
-        columns = np.ones(len(names), dtype=bool) if attacked is None else attacked
-        region = ball_region(table, as_norm(norm or "l2"), radius, columns, structure.labels)
+        attacker, region = _ball(subject, radius, norm, attacked)
     else:
         refuse_norm(norm, attacked)
-        resolved = resolve_threat(threat, table, structure.labels)
-        attacking = attacking_rows(threat.attackers, loss.true, loss.classes)
-        region = threat_region(table, resolved, radius, attacking)
+        attacker, region = _threat(subject, threat, radius)
 
-    inexact = why_not_exact(structure, region, names)
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The clean rows gave each one already.
-            worst = Worst(loss, region)
-            if inexact is None:
-                attack_exactly(structure, worst)
-            else:
-                if loss.only_labels:
-                    attack_through_surrogate(worst)
-                Search(worst, knots(structure, region), rng, effort).run(progress=progress)
-            rows = region.inputs(np.arange(len(table)), worst.cells)
-            predicted = loss.predict(rows)
-    except ValueError as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise ValueError(
-            f"The model failed on a row that the attack allows: {cause}. "
-            "Keep the attack to valid rows, with a threat's 'min', 'max' and lists of labels."
-        ) from error
-    return Attack(
-        worst=worst,
-        names=names,
-        threat=threat,
-        radius=radius,
-        norm=None if threat else norm or "l2",
-        rows=rows,
-        predicted=predicted,
-        inexact=inexact,
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # The clean rows gave each one already.
+        region = replace(region, width=subject.width, needs_index=subject.needs_index())
+        rng = np.random.default_rng(seed)
+        case = Case(subject=subject, region=region, deadline=deadline, effort=effort, rng=rng, progress=progress)
+        method, outcome, reason = _strongest(case)
+    if (
+        attacker.threat
+        and outcome.bounds is not None
+        and (names := unknown_labels(attacker.threat, table, subject.structure))
+    ):
+        outcome = replace(outcome, bounds=None)
+        reason = (
+            f"the model does not say which labels it knows for {listing(names)}, so 'any' meant those in the table; "
+            "list the labels in the threat to make the audit exact"
+        )
+    return Campaign(
+        subject=subject,
+        region=region,
+        is_polars=library_of(X) == "polars",
+        attacker=attacker,
+        outcome=outcome,
+        method=method.name,
+        reason=reason,
     )
 
 
-def _own_threat(model: Any) -> Threat | None:
+def own_threat(model: Any) -> Threat | None:
     """The threat that the model was trained against, if it is stated in the raw columns' units."""
     steps, final = split(model)
     own = getattr(final, "threat", None)
     if isinstance(own, EncodedThreat):
         return own.raw.threat
-    return own if isinstance(own, Threat) and not steps else None
+    is_raw = not steps or (len(steps) == 1 and hasattr(final, "ensemble_") and hasattr(steps[0], "columns"))
+    return own if isinstance(own, Threat) and is_raw else None
+
+
+def _threat(subject: Subject, threat: Threat, radius: float | None) -> tuple[Attacker, Region]:
+    radius = real("radius", 1.0 if radius is None else radius, low=0)
+    resolved = resolve_threat(threat, subject.table, subject.structure)
+    attacking = attacking_rows(threat.attackers, subject.true, subject.classes)
+    region = threat_region(subject.table, resolved, radius, attacking, subject.structure)
+    return Attacker(threat=resolved, radius=radius, norm=None), region
+
+
+def _ball(subject: Subject, radius: float | None, norm: str | None, attacked: Mask | None) -> tuple[Attacker, Region]:
+    """One of our models that was trained against a ball lends it whatever is not given."""
+    structure, own = subject.structure, subject.structure.final
+    if hasattr(own, "attacked_") and own.threat is None and (structure.roles or not structure.steps):
+        radius = own.radius_ if radius is None else radius
+        norm = norm or own.norm_
+        attacked = own.attacked_ if attacked is None and not structure.steps else attacked
+    if radius is None:
+        raise ValueError("Give a threat, or a radius in the columns' own units.")
+    radius = real("radius", radius, low=0)
+    measure = as_norm(norm or "l2")
+    attacked = np.ones(subject.table.shape[1], dtype=bool) if attacked is None else attacked
+    region = ball_region(subject.table, measure, radius, attacked, structure)
+    return Attacker(threat=None, radius=radius, norm=measure.name), region
+
+
+def _strongest(case: Case) -> tuple[Method, Outcome, str]:
+    """The first method that succeeds, its outcome, and why that is exact or is not."""
+    reason = f"{case.subject.structure.name} is not known to be linear or a sum of trees"
+    for method in (method for method in METHODS if method.suits(case.subject)):
+        try:
+            return method, method.attack(case), method.proof or reason
+        except UnprovedError as error:
+            reason = str(error)
+        except ValueError as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise ValueError(
+                f"The model failed on a row that the attack allows: {cause}. "
+                "Keep the attack to valid rows, with a threat's 'min', 'max' and lists of labels."
+            ) from error
+    raise AssertionError("The search suits every model.")

@@ -9,6 +9,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from sklearn.base import is_regressor
 
 from saddlecast._core.phrases import listing, plural
 from saddlecast._io.storage import PathLike
@@ -18,11 +19,13 @@ from saddlecast._io.tables.reader import Batch, read_batches
 from saddlecast._io.tables.sources import open_source
 from saddlecast._io.tables.sources.base import FileOptions, Source
 from saddlecast._io.tables.validation import Validator
-from saddlecast._tabular.models.encoder import TableEncoder
 from saddlecast._tabular.models.model_file import load_model
 from saddlecast._tabular.threats import Threat
 from saddlecast._tabular.threats.tables import spelt_as_in
 
+from .adapters import booster_classes, is_booster
+from .native_files import input_names, open_booster
+from .readers import find_reader
 from .structure import Structure
 
 
@@ -38,13 +41,15 @@ class AuditedTable:
 
 
 def open_model(path: Path, *, trust_pickle: bool) -> Any:
-    """What `train` wrote or, only if the user says so, a model that joblib or pickle saved."""
+    """What `train`, LightGBM or XGBoost wrote or, only if the user says so, a model that joblib or pickle saved."""
+    if path.is_file() and (booster := open_booster(path)) is not None:
+        return booster
     if path.is_dir() or path.suffix.lower() == ".json":
         return load_model(path)
     if not trust_pickle:
         raise ValueError(
-            f"{path} is not a model.json. If joblib or pickle saved it, opening it can run any code: "
-            "pass --trust-pickle if you trust where it came from."
+            f"{path} is not a model.json, or a model file of LightGBM or XGBoost. If joblib or pickle saved it, "
+            "opening it can run any code: pass --trust-pickle if you trust where it came from."
         )
     try:
         model = joblib.load(path)
@@ -66,24 +71,27 @@ def read_table(
     **options: Any,
 ) -> AuditedTable:
     """Read the columns that the model names or, if it names none, all but the target and those to ignore."""
-    names = list(getattr(model, "feature_names_in_", ()))
+    names, needed = input_names(model)
     source = open_source(table, FileOptions(expected=[target, *names], **options))
-    [target], ignored = source.find([target], "which --target names"), source.find(ignore, "which --ignore names")
-    spelt = source.find(names, "which the model needs") or [n for n in source.names if n not in (target, *ignored)]
+    [target] = source.find([target], "which --target names")
+    left_out = [target, *source.find(ignore, "which --ignore names")]
+    spelt = source.find(names, "which the model needs") or [name for name in source.names if name not in left_out]
     names = names or spelt
-    if clash := [name for name in spelt if name in (target, *ignored)]:
+    if clash := [name for name in spelt if name in left_out]:
         raise ValueError(f"The model takes the column {clash[0]!r} as an input, so it cannot be the target or ignored.")
-    if len(names) != (needed := getattr(model, "n_features_in_", len(names))):
+    if needed not in (None, len(names)):
         raise ValueError(
-            f"The model takes {plural(needed, 'column')}, and {source.name} has {len(names)} beside the target. "
+            f"The model takes {plural(needed or 0, 'column')}, and {source.name} has {len(names)} beside the target. "
             "Leave out any others with --ignore."
         )
 
     batches = list(read_batches(source, dict(zip([*names, target], [*spelt, target], strict=True))))
     structure = Structure(model, names)
-    known = [*(structure.labels.get(j) for j in range(len(names))), getattr(model, "classes_", None)]
+    native = _native_labels(structure, names, batches)
+    known = [*(native.get(j, structure.labels.get(j)) for j in range(len(names))), getattr(model, "classes_", None)]
     roles = [_role(name, labels, batches) for name, labels in zip([*names, target], known, strict=True)]
-    if structure.steps and isinstance(encoder := structure.steps[0], TableEncoder):
+    if structure.roles:
+        encoder = structure.steps[0]
         roles[:-1] = encoder.columns
         missing = missing or encoder.missing
         encoder.missing = "mean"  # Whichever gaps are left after the check below.
@@ -94,10 +102,47 @@ def read_table(
     batches = _checked(source, batches, roles, required, refusal)
 
     columns = {role.name: _values(source, role, labels, batches) for role, labels in zip(roles, known, strict=True)}
+    for j, labels in native.items():  # A label that the trees have never seen counts as missing.
+        column = columns[names[j]]
+        columns[names[j]] = column.where(column.isin(labels)).astype(pd.CategoricalDtype(labels))
     frame = pd.DataFrame(columns).set_axis(pd.Index(np.concatenate([batch.rows for batch in batches]), name="row"))
+    if frame[target].dtype == "category" and _predicts_numbers(model):
+        raise ValueError(
+            f"{source.name}, row {frame.index[0]}, column {target!r}: the model predicts numbers, and the column "
+            f"holds text such as {frame[target].iloc[0]!r}. Remove any unit, or check --target."
+        )
     if threat is not None:
         threat = _on_inputs(source, spelt_as_in(source, threat, target), dict(zip(spelt, names, strict=True)))
+        threat = threat if structure.roles else _with_whole_numbers(threat, frame)
     return AuditedTable(source.name, frame[names], frame[target], threat, source.notes)
+
+
+def _predicts_numbers(model: Any) -> bool:
+    if is_booster(model):
+        return booster_classes(model) is None
+    return hasattr(model, "__sklearn_tags__") and is_regressor(model)
+
+
+def _native_labels(structure: Structure, names: list[str], batches: list[Batch]) -> dict[int, list[Any]]:
+    """The labels of the columns that go straight to the trees as categories."""
+    if structure.steps or (reader := find_reader(structure.final)) is None:
+        return {}
+    words = {}
+    for j, name in enumerate(names):
+        if isinstance(role := _role(name, None, batches), Categories):
+            found = {label for batch in batches for label in batch.columns[name].labels(role.marks)[0]}
+            if not found <= {"True", "False"}:
+                words[j] = sorted(found)
+    return reader.stored_labels(structure.final, words)
+
+
+def _with_whole_numbers(threat: Threat, frame: pd.DataFrame) -> Threat:
+    """A file has no types, so a column counts as one of integers if all of its numbers are whole."""
+    rules = threat.columns
+    for name, rule in rules.items():
+        if isinstance(rule, dict) and frame[name].dtype == np.float64 and (frame[name].dropna() % 1 == 0).all():
+            rule.setdefault("whole", True)
+    return threat.with_columns(rules)
 
 
 def _role(name: str, labels: Any, batches: list[Batch]) -> Role:

@@ -1,98 +1,238 @@
-"""The user's rows and attack, checked and turned into a `Region`."""
+"""The user's attack, checked against the table and the model, and turned into a `Region`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from pandas.api import types
 
-from saddlecast._core.checks import Array, require_memory
+from saddlecast._core.checks import Array
+from saddlecast._io.tables.encoding import Categories, Numbers
 from saddlecast._norms import Norm
-from saddlecast._tabular.threats import ResolvedThreat, Switch, Threat, require_threat, resolve
-from saddlecast._tabular.threats.region import OWN_LABEL, Mask, Region
+from saddlecast._tabular.threats import Move, ResolvedThreat, Switch, Threat, require_threat, resolve
+from saddlecast._tabular.threats.region import Ball, Grid, Labels, Mask, Region, Rows
 from saddlecast._tabular.threats.resolved import positions
 
-Table: TypeAlias = pd.DataFrame | np.ndarray
-KnownLabels = Mapping[int, Sequence[Any]]
+from .structure import Structure
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 _MOST_CODES = 256  # A column with more different whole numbers is taken for a quantity. Histogram boosting's limit.
-_COPIES = 12  # An estimate of the arrays of the table's size that an audit holds at once.
 
 
-def as_table(X: Any) -> Table:
-    """A DataFrame, or a matrix of float64 or of objects."""
-    if sparse.issparse(X):
-        require_memory("An audit", 8 * _COPIES * X.shape[0] * X.shape[1], "It makes X dense, so use fewer rows.")
-        X = X.toarray()
-    table = X.to_pandas() if not isinstance(X, pd.DataFrame) and hasattr(X, "to_pandas") else X
-    if not isinstance(table, pd.DataFrame):
-        table = np.asarray(X)
-        table = np.asarray(X, dtype=np.float64 if table.dtype.kind in "biuf" else object)
-    if table.ndim != 2 or 0 in table.shape:
-        raise ValueError(f"X must be a table with at least one row and one column, but its shape is {table.shape}.")
-    require_memory("An audit", 8 * _COPIES * table.size, "Audit a sample of the rows.")
+def resolve_threat(threat: Threat, table: Rows, structure: Structure) -> ResolvedThreat:
+    """Check a threat against a table and a model. Each `Move` of the result says whether it is whole."""
+    require_threat(threat)
+    frame = pd.DataFrame(table)
+    names = list(table.columns) if isinstance(table, pd.DataFrame) else table.shape[1]
+    categories = {}
+    for j, name in positions(threat, names).items():
+        column, rule = frame.iloc[:, j], threat._rules[name]
+        known = _spelt_as_in(column, structure.labels.get(j, []))
+        is_flag = types.is_bool_dtype(column) and isinstance(rule, Move)
+        if isinstance(rule, Switch) and rule.labels is None and known and j not in structure.unlisted:
+            categories[j] = known
+        elif j in structure.labels or not (_holds_numbers(column) or is_flag):
+            categories[j] = _distinct([*_labels_in(column[~_gaps(column, j, structure)]), *known])
+        elif isinstance(rule, Switch) and column.nunique() <= _MOST_CODES and not _has_fractions(column):
+            listed = [label for label in rule.labels or () if not isinstance(label, str)]
+            categories[j] = _distinct([*_labels_in(column[~_gaps(column, j, structure)]), *listed])
+    resolved = resolve(threat, names, categories)
+    moves = {j: _settled(move, frame.iloc[:, j], structure.roles.get(j)) for j, move in resolved.moves.items()}
+    return replace(resolved, moves=moves)
+
+
+def unknown_labels(threat: ResolvedThreat, table: Rows, structure: Structure) -> list[str | int]:
+    """The columns that may take "any" label, but for which the model's labels cannot be learnt."""
+    frame = pd.DataFrame(table)
+    used = frozenset().union(*(feature.columns for feature in structure.features))
+    return [
+        name
+        for j, name in threat.names.items()
+        if threat.threat._rules[name] == Switch(None)
+        and j in used
+        and (j not in structure.labels or j in structure.unlisted)
+        and not types.is_bool_dtype(frame.iloc[:, j])
+    ]
+
+
+def threat_region(table: Rows, threat: ResolvedThreat, radius: float, attacking: Mask, structure: Structure) -> Region:
+    """The box, and the labels, that each row can reach. Only the `attacking` rows may change."""
+    frame = pd.DataFrame(table)
+    columns = sorted([*threat.moves, *threat.switches])
+    start, lower, upper = np.zeros((3, len(table), len(columns)))
+    movable = np.zeros(start.shape, dtype=bool)
+    grids, labels, widened = {}, {}, {}
+    for k, j in enumerate(columns):
+        column = frame.iloc[:, j]
+        may_change = attacking & ~_gaps(column, j, structure) & (radius > 0)
+        if j in threat.switches:
+            labels[k], start[:, k] = _coded(column, threat.switches[j])
+            upper[:, k] = labels[k].allowed - 1
+            has_choice = (labels[k].allowed > 1) | (start[:, k] >= labels[k].allowed)
+            movable[:, k] = may_change & has_choice & (labels[k].allowed > 0)
+            continue
+        move = threat.moves[j]
+        grids[k] = Grid(bool(move.whole), _precision(column))
+        start[:, k] = _values(column)
+        low, high = move.interval(np.where(np.isinf(start[:, k]), np.nan, start[:, k]), radius)
+        lower[:, k], upper[:, k] = grids[k].ceil(low), grids[k].floor(high)
+        movable[:, k] = may_change & (upper[:, k] > lower[:, k])
+        widened[j] = _wider_type(column, grids[k], lower[movable[:, k], k], upper[movable[:, k], k])
+    limit = threat.threat.max_changes
+    return Region(
+        table=_with_types(table, widened),
+        columns=columns,
+        start=start,
+        lower=np.where(movable, lower, start),
+        upper=np.where(movable, upper, start),
+        movable=movable,
+        grids=grids,
+        labels=labels,
+        max_changes=limit if limit is not None and limit < len(columns) else None,
+    )
+
+
+def ball_region(table: Rows, norm: Norm, radius: float, attacked: Mask, structure: Structure) -> Region:
+    """A ball around each row, in those of the `attacked` columns that hold numbers. Integers may become fractions."""
+    frame = pd.DataFrame(table)
+    unlabelled = [j for j in np.flatnonzero(attacked).tolist() if j not in structure.labels]
+    columns = [
+        j for j in unlabelled if _holds_numbers(frame.iloc[:, j]) and (j in structure.roles or not structure.roles)
+    ]
+    if not columns:
+        raise ValueError("X has no numeric column for a radius to move. To switch categories, give a threat.")
+    units = np.array([column_unit(j, structure) for j in columns])
+    start, lower, upper = np.zeros((3, len(table), len(columns)))
+    movable = np.zeros(start.shape, dtype=bool)
+    grids, widened = {}, {}
+    for k, j in enumerate(columns):
+        column = frame.iloc[:, j]
+        grids[k] = Grid(precision=_precision(column))
+        start[:, k] = _values(column)
+        lower[:, k] = grids[k].ceil(start[:, k] - radius * units[k])
+        upper[:, k] = grids[k].floor(start[:, k] + radius * units[k])
+        movable[:, k] = (upper[:, k] > lower[:, k]) & ~_gaps(column, j, structure)
+        widened[j] = _wider_type(column, grids[k], lower[:, k], upper[:, k])
+    is_box = norm.name == "linf" or len(columns) == 1
+    return Region(
+        table=_with_types(table, widened),
+        columns=columns,
+        start=start,
+        lower=np.where(movable, lower, start),
+        upper=np.where(movable, upper, start),
+        movable=movable,
+        grids=grids,
+        labels={},
+        ball=None if is_box else Ball(norm, radius, units),
+    )
+
+
+def column_unit(column: int, structure: Structure) -> float:
+    """What a radius counts as 1: what it did in `train`, for a model from there, and otherwise one unit."""
+    role = structure.roles.get(column)
+    return role.scale if isinstance(role, Numbers) else 1.0
+
+
+def _settled(move: Move, column: pd.Series, role: object) -> Move:
+    """The rule, with `whole` decided, and a flag kept to 0 and 1."""
+    if move.whole and _has_fractions(column):
+        raise ValueError(f"The threat keeps {column.name!r} whole, but that column holds fractions.")
+    kind = types.infer_dtype(column)
+    was_whole = getattr(role, "whole", False) and not _has_fractions(column)
+    whole = move.is_whole(integers=kind in ("integer", "boolean") or was_whole)
+    if kind == "boolean" and whole:
+        return replace(move, low=max(move.low, 0), high=min(move.high, 1), whole=True)
+    return replace(move, whole=whole)
+
+
+def _gaps(column: pd.Series, position: int, structure: Structure) -> Mask:
+    """Which cells are missing, by any code that the model has for it."""
+    gaps = column.isna() | column.isin(structure.gap_codes.get(position, ()))
+    if isinstance(role := structure.roles.get(position), Categories):
+        gaps |= column.astype(str).str.strip().str.lower().isin(role.marks)
+    return gaps.to_numpy(bool)
+
+
+def _coded(column: pd.Series, allowed: Sequence[Any]) -> tuple[Labels, Array]:
+    """The allowed labels and then the column's others, in its own type where they fit it; and each cell's position."""
+    values = _distinct([*allowed, *column.dropna().unique().tolist()])
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        dtype = column.cat.add_categories([label for label in values if label not in dtype.categories]).dtype
+    elif types.is_numeric_dtype(dtype) and not _fit(values, dtype):
+        dtype = pd.Series([*values, *column[column.isna()][:1]]).dtype
+    codes = pd.Index(values, dtype=object).get_indexer(column.astype(object))
+    return Labels(pd.Series(values, dtype=dtype), len(allowed)), np.where(codes < 0, np.nan, codes)
+
+
+def _fit(values: list[Any], dtype: Any) -> bool:
+    """Whether a type of numbers holds these values as they are."""
+    try:
+        return pd.Series(values, dtype=dtype).tolist() == values
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
+def _wider_type(column: pd.Series, grid: Grid, lower: Array, upper: Array) -> str | None:
+    """A type that holds every value in reach, if the column's own does not."""
+    if column.dtype.kind == "f" or (column.dtype.kind == "b" and grid.whole):
+        return None
+    if column.dtype.kind == "O" or not grid.whole:
+        return "float64"
+    limits = np.iinfo(getattr(column.dtype, "numpy_dtype", column.dtype))
+    if lower.min(initial=0) >= limits.min and upper.max(initial=0) < limits.max + 1:
+        return None
+    return "float64" if column.hasnans or max(-lower.min(), upper.max()) >= 2**63 else "int64"
+
+
+def _with_types(table: Rows, widened: dict[int, str | None]) -> Rows:
+    wider = {j: dtype for j, dtype in widened.items() if dtype is not None}
+    if not wider:
+        return table
+    if isinstance(table, np.ndarray):
+        return table.astype(np.result_type(table, *wider.values()))
+    table = table.copy(deep=False)
+    for j, dtype in wider.items():
+        table.isetitem(j, _values(table.iloc[:, j]).astype(dtype))
     return table
 
 
-def resolve_threat(threat: Threat, table: Table, known: KnownLabels) -> ResolvedThreat:
-    """Check a threat against a table, given the labels that the model knows for its categories."""
-    require_threat(threat)
-    frame, categories = pd.DataFrame(table), {}
-    names = list(table.columns) if isinstance(table, pd.DataFrame) else table.shape[1]
-    for j, name in positions(threat, names).items():
-        column, rule = frame.iloc[:, j], threat._rules[name]
-        moved_flag = pd.api.types.is_bool_dtype(column) and not isinstance(rule, Switch)
-        if j in known or not (_holds_numbers(column) or moved_flag):
-            categories[j] = _labels(column, known.get(j, ()))
-        elif isinstance(rule, Switch) and column.nunique() <= _MOST_CODES and not np.any(_values(column) % 1 > 0):
-            categories[j] = _labels(column, [label for label in rule.labels or () if not isinstance(label, str)])
-    return resolve(threat, names, categories)
-
-
-def threat_region(table: Table, threat: ResolvedThreat, radius: float, attacking: Mask) -> Region:
-    """The box, and the labels, that each row can reach. Only the `attacking` rows may change."""
-    frame, columns = pd.DataFrame(table), sorted([*threat.moves, *threat.switches])
-    start, lower, upper = np.full((3, len(table), len(columns)), float(OWN_LABEL))
-    for k, j in enumerate(columns):
-        if j in threat.moves:
-            start[:, k] = values = _values(frame.iloc[:, j])
-            lower[:, k], upper[:, k] = threat.moves[j].interval(np.where(np.isinf(values), np.nan, values), radius)
-        elif radius > 0:
-            upper[:, k] = len(threat.switches[j]) - 1
-    fixed = ~attacking[:, None] | ~np.isfinite(start)
-    lower[fixed] = upper[fixed] = start[fixed]
-    labels = {k: threat.switches[j] for k, j in enumerate(columns) if j in threat.switches}
-    return Region(table=table, columns=columns, start=start, lower=lower, upper=upper, labels=labels)
-
-
-def ball_region(table: Table, norm: Norm, radius: float, attacked: Mask, known: KnownLabels) -> Region:
-    """A ball around each row, in those of the `attacked` columns that hold numbers."""
-    frame = pd.DataFrame(table)
-    columns = [j for j in np.flatnonzero(attacked).tolist() if j not in known and _holds_numbers(frame.iloc[:, j])]
-    if not columns:
-        raise ValueError("X has no numeric column for a radius to move. To switch categories, give a threat.")
-    start = np.column_stack([_values(frame.iloc[:, j]) for j in columns])
-    lower, upper = start - radius, start + radius
-    return Region(table=table, columns=columns, start=start, lower=lower, upper=upper, labels={}, ball=(norm, radius))
+def _precision(column: pd.Series) -> type[np.floating]:
+    return np.dtype(getattr(column.dtype, "numpy_dtype", column.dtype)).type if column.dtype.kind == "f" else np.float64
 
 
 def _holds_numbers(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column) in _NUMBERS
+    return types.infer_dtype(column) in _NUMBERS
+
+
+def _has_fractions(column: pd.Series) -> bool:
+    values = _values(column)
+    return bool(np.any(np.floor(values) < values))
 
 
 def _values(column: pd.Series) -> Array:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def _labels(column: pd.Series, known: Sequence[Any]) -> list[Any]:
-    """The column's labels, and then the model's others. A model file holds them as text, whatever the column does."""
-    found = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column.dropna().unique()
-    labels = pd.Index(found).tolist()
-    if pd.api.types.is_bool_dtype(column) and len(known) != 1:
+def _distinct(labels: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(labels))
+
+
+def _labels_in(column: pd.Series) -> list[Any]:
+    if types.is_bool_dtype(column):
         return [False, True]
-    if labels and _holds_numbers(pd.Series(labels)):
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    return pd.Index(column.cat.categories if is_category else column.unique()).tolist()
+
+
+def _spelt_as_in(column: pd.Series, known: Sequence[Any]) -> list[Any]:
+    """A model's labels as the column would hold them. A model file has them as text, whatever the column does."""
+    present = pd.Series(column.dropna().unique().tolist())
+    if types.is_bool_dtype(present) and known:
+        return [False, True] if len(set(known)) > 1 else [str(known[0]) in ("True", "1", "1.0")]
+    if len(present) and _holds_numbers(present):
         numbers = pd.to_numeric(pd.Series(known, dtype=object), errors="coerce")
         known = numbers.tolist() if numbers.notna().all() else known
-    return list(dict.fromkeys([*labels, *known]))
+    return _distinct(list(known))

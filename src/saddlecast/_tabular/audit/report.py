@@ -1,30 +1,62 @@
 """What an audit has to say: a few lines for the terminal, the report page, and its figures and rows as files."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from saddlecast._core.phrases import plural
-from saddlecast._io.page import Block, Page, Section, TextTable
+from saddlecast._io.page import Block, Page, Picture, Section, TextTable
+from saddlecast._io.run_folder import writing_together
 from saddlecast._io.spreadsheet import write_csv
 from saddlecast._io.storage import write_document
+from saddlecast._io.style import BLUE, GREY, ORANGE, literal, panels
 
 from . import report_blocks as blocks
-from .findings import Findings
-from .metrics import ClassificationMetrics, Metrics
+from .figures import TITLES, ranking
+from .forms import column_names
+from .inputs import column_unit
+from .metrics import ClassificationMetrics
 from .report_blocks import number, percent
+from .result import Audit
 
-_VERSION = 1
+FILES = ("report.html", "summary.json", "attacked.csv")
+
+_VERSION = 2
 _SLIGHT = 0.05  # Heuristic: the most recall that a class may lose, or the share by which the RMS error may grow.
+_SLIGHT_AUC = 0.02
 _COLUMNS = 10
+_SHARES = ("accuracy", "balanced_accuracy", "recall", "precision", "false_alarm_rate")
+_ERRORS = ("root_mean_squared_error", "mean_absolute_error")
 
 
-def write_audit(
-    folder: Path, audit: Findings, *, title: str = "An audit of a model", notes: Sequence[str] = ()
-) -> None:
-    """Write `report.html`, `summary.json` and `attacked.csv`."""
-    sections = [Section("", [_attack_table(audit), _figures_table(audit), audit.message])]
+def write_audit(folder: Path, audit: Audit, *, title: str = "An audit of a model", notes: Sequence[str] = ()) -> None:
+    """Write the `FILES`, all or none."""
+    warnings = [missed] if (missed := _missed(audit)) else []
+    sound = audit.exact and not audit.on_training_rows and _withstands(audit)
+    with writing_together(folder) as scratch:
+        Page(title, _verdict(audit), sound, warnings, _sections(audit), notes).write(scratch / "report.html")
+        write_csv(_attacked_rows(audit), scratch / "attacked.csv")
+        write_document(scratch / "summary.json", "audit", _VERSION, _content(audit))
+
+
+def summary(audit: Audit) -> str:
+    """The verdict, the main figures, and how they were found."""
+    tables = [_figures_table(audit)]
+    if (both := _by_class(audit)) and audit.pos_label is None:
+        tables.append(blocks.class_table(*both, ""))
+    leaning = ", ".join(f"{name} ({share:.0%})" for name, share in audit.reliance.head(5).items() if share >= 0.005)
+    lines = [f"The attack leans on {leaning}." if leaning else "", _missed(audit), audit._how]
+    return "\n\n".join([_verdict(audit), *(table.text for table in tables), "\n".join(filter(None, lines))])
+
+
+def _sections(audit: Audit) -> list[Section]:
+    sections = [Section("", [_attack_table(audit), _figures_table(audit), _figures_key(audit), audit._how])]
+    if _has_auc(audit):
+        sections.append(Section("At every threshold", [_roc_picture(audit), _scores_picture(audit)]))
     if both := _by_class(audit):
         matrices = map(blocks.confusion_table, both, ("Honest rows", "Under attack"))
         sections.append(Section("Class by class", [blocks.class_table(*both, ""), blocks.CLASS_TABLE_KEY, *matrices]))
@@ -33,97 +65,172 @@ def write_audit(
     if audit.harmed.any():
         harmed = f"The attack harms {plural(audit.harmed.sum(), 'row')}, and these the most. attacked.csv has them all."
         sections.append(Section("The worst rows", [harmed, *blocks.worst_rows_table(audit.worst_rows())]))
-    missed, sound = _missed(audit), audit.exact and _withstands(audit)
-    Page(title, _verdict(audit), sound, [missed] if missed else [], sections, notes).write(folder / "report.html")
+    return sections
 
-    rows = pd.DataFrame(audit.attacked)
-    outcomes = audit._outcomes().set_axis(rows.index)
-    write_csv(
-        pd.concat([pd.DataFrame({"row": rows.index.to_flat_index()}, rows.index), rows, outcomes], axis=1),
-        folder / "attacked.csv",
-    )
-    found = audit._attack
-    content = {
+
+def _attacked_rows(audit: Audit) -> pd.DataFrame:
+    """The table's own columns keep their names. One of ours that would repeat a name gets "audit_" in front."""
+    rows = pd.DataFrame(audit._rows)
+    added = {"row": rows.index.to_flat_index(), **{name: cells.to_numpy() for name, cells in audit._outcomes().items()}}
+    if audit.scores is not None and _by_class(audit):
+        added |= {"score": audit.scores, "worst_score": audit.worst_scores}
+    if audit.score_bounds is not None and not audit.exact:
+        added["score_bound"] = audit.score_bounds
+    taken = {str(name).casefold() for name in rows.columns}
+    ours = pd.DataFrame(added)
+    while clashes := taken.intersection(ours.columns):
+        ours = ours.rename(columns={name: f"audit_{name}" for name in clashes})
+    return pd.concat([ours.iloc[:, :1], rows.reset_index(drop=True), ours.iloc[:, 1:]], axis=1)
+
+
+def _content(audit: Audit) -> dict[str, Any]:
+    attacker, figures = audit._campaign.attacker, audit.figures
+    return {
         "exact": audit.exact,
-        "threat": None if found.threat is None else found.threat.to_json(),
-        "radius": found.radius,
-        "norm": found.norm,
-        "rows": len(rows),
+        "method": audit.method,
+        "message": audit.message,
+        "on_training_rows": audit.on_training_rows,
+        "threat": None if attacker.threat is None else attacker.threat.threat.to_json(),
+        "radius": attacker.radius,
+        "norm": attacker.norm,
+        "pos_label": None if audit.pos_label is None else str(audit.pos_label),
+        "threshold": audit._subject.threshold,
+        "rows": len(audit.harmed),
         "harmed": int(audit.harmed.sum()),
+        "proved": int(np.sum(~audit._unproved)),
+        "figures": figures.astype(object).where(np.isfinite(figures), None).to_dict("index"),
         "clean": audit.clean.to_dict(),
         "robust": audit.robust.to_dict(),
         "reliance": {str(name): share for name, share in audit.reliance.items()},
     }
-    write_document(folder / "summary.json", "audit", _VERSION, content)
 
 
-def summary(audit: Findings) -> str:
-    """The verdict, the main figures, and how they were found."""
-    table = blocks.class_table(*both, "") if (both := _by_class(audit)) else _figures_table(audit)
-    leaning = ", ".join(f"{name} ({share:.0%})" for name, share in audit.reliance.head(5).items() if share >= 0.005)
-    lines = [f"The attack leans on {leaning}." if leaning else "", _missed(audit), audit.message]
-    return "\n\n".join([_verdict(audit), table.text, "\n".join(filter(None, lines))])
-
-
-def _verdict(audit: Findings) -> str:
-    found = audit._attack
-    within = f"If any row may move by {found.radius:g} in the {found.norm} norm"
-    opening = blocks.threat_clause(found.threat) if found.threat else within
-    if not audit.harmed.any():
-        return f"{opening}, {'no row can be harmed' if audit.exact else 'the search finds no row that is harmed'}."
+def _verdict(audit: Audit) -> str:
+    if audit.on_training_rows:
+        return audit._training_warning
+    attacker = audit._campaign.attacker
+    if attacker.threat is None:
+        opening = f"If any row may move by {attacker.radius:g} in the {attacker.norm} norm"
+    else:
+        opening = blocks.threat_clause(attacker.threat.threat)
+    if not (audit.harmed.any() or audit._worsened.any()):
+        return f"{opening}, {'no row can be harmed' if audit.exact else 'no row was found that is harmed'}."
     if not (both := _by_class(audit)):
         before, after = number(audit.error**0.5), number(audit.robust_error**0.5)
         return f"{opening}, the typical (RMS) error rises from {before} to {after}{'' if audit.exact else ' or more'}."
     clean, robust = both
+    or_less = "" if audit.exact else " or less"
+    falls = [f"AUC falls from {audit.auc:.3f} to {audit.robust_auc:.3f}{or_less}"] if _has_auc(audit) else []
+    if not audit.harmed.any():
+        change = "No right prediction turns wrong" if audit.exact else "No right prediction was turned wrong"
+        return f"{opening}, {falls[0] if falls else 'scores get worse'}. {change}."
+    falls.append(f"accuracy {'' if falls else 'falls '}from {percent(clean.accuracy)} to {percent(robust.accuracy)}")
     label = (clean.recall - robust.recall).nlargest(1).index.tolist()[0]
     return (
-        f"{opening}, accuracy falls from {percent(clean.accuracy)} to {percent(robust.accuracy)}"
-        f"{'' if audit.exact else ' or less'}. The model then finds {percent(robust.recall[label])} of the "
+        f"{opening}, {', and '.join(falls)}{or_less}. The model then finds {percent(robust.recall[label])} of the "
         f"{blocks.rows_of([label])}, down from {percent(clean.recall[label])}."
     )
 
 
-def _by_class(audit: Findings) -> tuple[ClassificationMetrics, ClassificationMetrics] | None:
+def _by_class(audit: Audit) -> tuple[ClassificationMetrics, ClassificationMetrics] | None:
     """The clean and the attacked figures of a classifier."""
     if isinstance(audit.clean, ClassificationMetrics) and isinstance(audit.robust, ClassificationMetrics):
         return audit.clean, audit.robust
     return None
 
 
-def _withstands(audit: Findings) -> bool:
+def _has_auc(audit: Audit) -> bool:
+    return not math.isnan(getattr(audit, "auc", math.nan))
+
+
+def _withstands(audit: Audit) -> bool:
     """Whether the harm is slight, and the model is of some use."""
-    if both := _by_class(audit):
-        return bool((both[0].recall - both[1].recall).max() <= _SLIGHT) and not _missed(audit)
-    return audit.robust_error <= (1 + _SLIGHT) ** 2 * audit.error and audit.robust.to_dict()["r2"] > 0
+    if not (both := _by_class(audit)):
+        return audit.robust_error <= (1 + _SLIGHT) ** 2 * audit.error and audit.figures.robust["r2"] > 0
+    clean, robust = both
+    keeps_ranking = not _has_auc(audit) or audit.auc - audit.robust_auc <= _SLIGHT_AUC
+    return bool((clean.recall - robust.recall).max() <= _SLIGHT) and keeps_ranking and not _missed(audit)
 
 
-def _missed(audit: Findings) -> str:
+def _missed(audit: Audit) -> str:
     return blocks.missed_classes(*both) if (both := _by_class(audit)) else ""
 
 
-def _attack_table(audit: Findings) -> TextTable:
-    found = audit._attack
-    if found.threat is not None:
-        return blocks.threat_table(found.threat, found.radius)
-    return blocks.norm_table(dict.fromkeys(map(str, audit.reliance.index), 1.0), found.radius, found.norm or "l2")
+def _attack_table(audit: Audit) -> TextTable:
+    attacker, region = audit._campaign.attacker, audit._campaign.region
+    if attacker.threat is not None:
+        return blocks.threat_table(attacker.threat.settled, attacker.radius)
+    names = column_names(region.table)
+    units = {str(names[j]): column_unit(j, audit._subject.structure) for j in region.columns}
+    return blocks.norm_table(units, attacker.radius, attacker.norm or "l2")
 
 
-def _figures_table(audit: Findings) -> TextTable:
-    def figures(metrics: Metrics) -> dict[str, str]:
-        if isinstance(metrics, ClassificationMetrics):
-            wrong = metrics.support.sum() - metrics.correct.sum()
-            shares = {"Accuracy": metrics.accuracy, "Balanced accuracy": metrics.balanced_accuracy}
-            return {name: percent(share) for name, share in shares.items()} | {"Wrong rows": number(wrong)}
-        errors = {"RMS error": metrics.root_mean_squared_error, "Mean absolute error": metrics.mean_absolute_error}
-        return {name: number(error) for name, error in errors.items()} | {"R²": f"{metrics.r2:.3f}"}
+def _figures_table(audit: Audit) -> TextTable:
+    has_bounds = audit.score_bounds is not None and not audit.exact
+    rows = []
+    for name, figure in audit.figures.iterrows():
+        title = f"{TITLES[name]} of {audit.pos_label!r}" if name in ("recall", "precision") else TITLES[name]
+        text = {column: _formatted(name, value) for column, value in figure.items()}
+        cells = [
+            "–" if math.isnan(figure[one]) else f"{text[one]} ({text[f'{one}_low']} to {text[f'{one}_high']})"
+            for one in ("clean", "robust")
+        ]
+        rows.append([title, *cells, text["bound"]] if has_bounds else [title, *cells])
+    header = ["", "honest rows", "under attack", "proved bound"][: len(rows[0])]
+    caption = f"On {plural(len(audit.harmed), 'training row' if audit.on_training_rows else 'row')}"
+    return TextTable(rows, header, f"{caption} (95% intervals)", figures=True)
 
-    clean, robust = figures(audit.clean), figures(audit.robust)
-    rows = [(name, clean[name], robust[name]) for name in clean]
-    caption = f"What it does, on {plural(len(audit.harmed), 'row')}"
-    return TextTable(rows, ("", "honest rows", "under attack"), caption, figures=True)
+
+def _formatted(name: str, value: float) -> str:
+    if name in _SHARES or math.isnan(value):
+        return percent(value)
+    return number(value) if name in _ERRORS else f"{value:.3f}"
 
 
-def _reliance_blocks(audit: Findings) -> list[Block]:
+def _figures_key(audit: Audit) -> str:
+    key = "The intervals show how far a figure may be from that on all rows of this kind."
+    if audit.pos_label is None:
+        return key
+    threshold = audit._subject.threshold
+    rule = "the model's own threshold" if threshold is None else f"a threshold of {threshold:g}"
+    return f"{key} False alarms are the share of the other rows that are called {audit.pos_label!r}, at {rule}."
+
+
+def _roc_picture(audit: Audit) -> Picture:
+    figure, [ax] = panels()
+    curves = [("honest", audit.scores, "clean", BLUE), ("under attack", audit.worst_scores, "robust", ORANGE)]
+    if audit.score_bounds is not None and not audit.exact:
+        curves.append(("proved bound", audit.score_bounds, "bound", GREY))
+    for name, scores, version, colour in curves:
+        assert scores is not None
+        recall, alarms = (
+            np.cumsum([0, *rows]) / rows.sum() for rows in ranking(audit._subject, scores).roc(audit._weights)
+        )
+        values = audit.figures[version]
+        ax.plot(alarms, recall, color=colour, label=f"{name}: AUC {values['auc']:.3f}")
+        if version != "bound":
+            ax.plot(values["false_alarm_rate"], values["recall"], "o", color=colour, clip_on=False)
+    ax.plot([0, 1], [0, 1], ":", color=GREY, linewidth=1)
+    ax.set(xlabel="false alarms", ylabel=literal(f"recall of {audit.pos_label!r}"), xlim=(-0.01, 1), ylim=(0, 1.01))
+    ax.legend(loc="lower right", frameon=False)
+    return Picture(figure, "The ROC curves. The dots mark the threshold in use, and the diagonal is guessing.")
+
+
+def _scores_picture(audit: Audit) -> Picture:
+    figure, [ax] = panels()
+    subject = audit._subject
+    assert audit.scores is not None and audit.worst_scores is not None and subject.classes is not None  # noqa: PT018
+    for position, label in enumerate(subject.classes[:2].tolist()):
+        rows = np.flatnonzero(subject.truth == position)[:2000]
+        colour = ORANGE if position == subject.positive else BLUE
+        name = literal(blocks.rows_of([label]))
+        ax.plot(audit.scores[rows], audit.worst_scores[rows], ".", color=colour, markersize=4, alpha=0.5, label=name)
+    ax.set(xlabel="honest score", ylabel="worst score")
+    ax.legend(loc="upper left", frameon=False, markerscale=2)
+    return Picture(figure, f"Each row's score for {audit.pos_label!r}. A row on the diagonal gains nothing by lying.")
+
+
+def _reliance_blocks(audit: Audit) -> list[Block]:
     shares = audit.reliance[audit.reliance > 0].head(_COLUMNS)
     key = (
         "A column's share is how much of the harm to a row goes when that column alone is put back. "

@@ -16,7 +16,9 @@ from saddlecast._tabular.threats.rules import alternatives
 from .metrics import ClassificationMetrics
 
 # Heuristic: as many as a reader takes in.
-_COLUMNS, _CLASSES, _MATRIX_CLASSES = 10, 20, 12
+_COLUMNS = 10
+_CLASSES = 20
+_MATRIX_CLASSES = 12
 _LEAST_RECALL = 0.5  # Below it, a model gets a class wrong more often than right.
 
 
@@ -41,6 +43,8 @@ def threat_clause(threat: Threat) -> str:
     if len(names) > 4:
         others, last = names[:3], plural(len(names) - 3, "other column")
     columns = f"{', '.join(others)} and {last}" if others else last
+    if threat.max_changes is not None and threat.max_changes < len(names):
+        columns = f"any {threat.max_changes} of {columns}"
     return f"If {rows_of(threat.attackers) if threat.attackers else 'all rows'} may misreport {columns}"
 
 
@@ -48,7 +52,8 @@ def threat_table(threat: Threat, radius: float = 1.0) -> TextTable:
     """Each rule in plain words, in its column's own units."""
     who = f"Only {rows_of(threat.attackers)} change" if threat.attackers else "Any row may change"
     rows = [(name, rule.describe(radius)) for name, rule in threat._rules.items()]
-    return _attack_table([*rows, ("Who", f"{who}, in all of these ways at once. Other columns stay as they are.")])
+    how = "all" if threat.max_changes is None else f"at most {threat.max_changes}"
+    return _attack_table([*rows, ("Who", f"{who}, in {how} of these ways at once. Other columns stay as they are.")])
 
 
 def norm_table(units: Mapping[str, float], radius: float, norm: str) -> TextTable:

@@ -8,60 +8,48 @@ import pandas as pd
 from scipy import sparse
 
 from saddlecast._core.checks import Array
-from saddlecast._tabular.threats.region import Region
+from saddlecast._tabular.models.ensemble import TreeEnsemble
+from saddlecast._tabular.threats.region import Region, Rows
 
-from .structure import HISTOGRAM_BOOSTING, Structure
+from .readers import find_reader
+from .readers.base import library_of
+from .subject import Subject
 
 _GRID = 129  # Points at which the steps before the trees are sampled. Two would do for affine steps.
 
 
-def knots(structure: Structure, region: Region) -> dict[int, Array]:
-    """For each numeric cell that can move, the ends of its range over all rows, and the known splits between them."""
-    found = {
-        k: [np.array([region.lower[live, k].min(), region.upper[live, k].max()])]
-        for k in region.numeric
-        if (live := region.movable[:, k]).any()
-    }
-    if found and (trees := list(_splits(structure.final))):
-        features, thresholds = map(np.concatenate, zip(*trees, strict=True))
-        rows, cell_of = np.zeros(_GRID, np.intp), {frozenset({region.columns[k]}): k for k in found}
-        grid = region.start[rows]
-        for k, [ends] in found.items():
-            grid[:, k] = np.linspace(ends[0], ends[1], _GRID)
-        seen = structure.transform(region.inputs(rows, grid))
-        seen = pd.DataFrame(seen.toarray() if sparse.issparse(seen) else seen)
-        for f, feature in enumerate(structure.features if len(structure.features) == seen.shape[1] else ()):
-            if feature.columns in cell_of:
-                k = cell_of[feature.columns]
-                values, cuts = seen.iloc[:, f].to_numpy(np.float64), thresholds[features == f]
-                order = np.argsort(values, kind="stable")
-                found[k].append(np.interp(cuts, values[order], grid[order, k]))
+def knots(subject: Subject, region: Region) -> dict[int, Array]:
+    """For each number that can move, the ends of its range over all rows, and the known splits between them."""
+    found = {k: [np.array(region.span(k))] for k in region.numbers}
+    inputs = subject.features(region.inputs(np.zeros(1, np.intp), region.start[:1]))
+    ensembles = list(_ensembles(subject.structure.final, inputs))
+    cell_of = {frozenset({region.columns[k]}): k for k in found}
+    features = subject.structure.features
+    traced = {f: cell_of[feature.columns] for f, feature in enumerate(features) if feature.columns in cell_of}
+
+    def traced_features(rows: Rows) -> Array:
+        seen = subject.features(rows)
+        return pd.DataFrame(seen.toarray() if sparse.issparse(seen) else seen).iloc[:, list(traced)].to_numpy(float)
+
+    if ensembles and traced:
+        split_features = np.concatenate([trees.feature for trees in ensembles])
+        thresholds = np.concatenate([trees.threshold for trees in ensembles])
+        grid = np.tile(region.start[0], (_GRID, 1))
+        for k in found:
+            grid[:, k] = region.grids[k].floor(np.linspace(*region.span(k), _GRID))
+        seen = region.evaluate(traced_features, np.zeros(_GRID, np.intp), grid)
+        for values, (f, k) in zip(seen.T, traced.items(), strict=True):
+            order = np.argsort(values, kind="stable")
+            raw = np.interp(thresholds[split_features == f], values[order], grid[order, k])
+            found[k].append(raw[np.isfinite(raw)])
     return {k: np.unique(np.concatenate(parts)) for k, parts in found.items()}
 
 
-def _splits(model: Any) -> Iterator[tuple[np.ndarray, Array]]:
-    """The features and thresholds of the trees of scikit-learn, LightGBM or XGBoost. A leaf's feature is negative."""
-    library = type(model).__module__.partition(".")[0]
-    if hasattr(model, "tree_"):
-        yield model.tree_.feature, model.tree_.threshold
-    elif type(model) in HISTOGRAM_BOOSTING:
-        for trees in getattr(model, "_predictors", ()):
-            for tree in trees:
-                splits = tree.nodes[tree.nodes["is_leaf"] == 0]
-                yield splits["feature_idx"], splits["num_threshold"]
-    elif library == "lightgbm" and hasattr(model, "booster_"):
-        yield _named(model.booster_.trees_to_dataframe(), "split_feature", "threshold", model.booster_.feature_name())
-    elif library == "xgboost" and hasattr(model, "get_booster") and not hasattr(model, "coef_"):
-        booster = model.get_booster()
-        names = booster.feature_names or [f"f{j}" for j in range(booster.num_features())]
-        yield _named(booster.trees_to_dataframe(), "Feature", "Split", names)
-    elif library == "sklearn" and not hasattr(model, "estimators_features_"):
-        for part in getattr(model, "estimators_", ()):
-            for member in part if isinstance(part, np.ndarray) else [part]:
-                yield from _splits(member)
-
-
-def _named(nodes: pd.DataFrame, feature: str, threshold: str, names: list[str]) -> tuple[np.ndarray, Array]:
-    """The numeric splits in a table of nodes that gives features by name."""
-    thresholds = pd.to_numeric(nodes[threshold], errors="coerce").dropna()
-    return pd.Index(names).get_indexer(nodes.loc[thresholds.index, feature]), thresholds.to_numpy(np.float64)
+def _ensembles(model: Any, inputs: Any) -> Iterator[TreeEnsemble]:
+    """The model's trees, or those of its members if they see all of its inputs."""
+    if (reader := find_reader(model)) is not None:
+        yield reader(model, inputs).ensemble
+    elif library_of(model) == "sklearn" and not hasattr(model, "estimators_features_"):
+        calibrated = [pair.estimator for pair in getattr(model, "calibrated_classifiers_", ())]
+        for member in getattr(model, "estimators_", calibrated):
+            yield from _ensembles(member, inputs)

@@ -1,14 +1,14 @@
 """What can be proved about a fitted model from the classes of its parts: how each raw column reaches its last step.
 
-A step counts as affine only if it is exactly one of the classes listed here. A subclass may do anything.
+A step counts as understood only if it is exactly one of the classes listed here. A subclass may do anything.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn import decomposition, ensemble, model_selection, preprocessing
+from sklearn import decomposition, model_selection, preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
@@ -16,12 +16,14 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from saddlecast._core.estimators import LinearEstimator
-from saddlecast._io.tables.encoding import Categories
+from saddlecast._io.tables.encoding import Categories, Role
 from saddlecast._io.tables.sources.base import name_key
 from saddlecast._tabular.models.encoder import TableEncoder
-from saddlecast._tabular.threats import OneHot
 
-HISTOGRAM_BOOSTING = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
+from .adapters import Adapter
+from .readers import find_reader
+from .readers.base import Reader, library_of
+
 _THRESHOLDS = (model_selection.FixedThresholdClassifier, model_selection.TunedThresholdClassifierCV)
 _SCALERS = (
     preprocessing.StandardScaler,
@@ -35,10 +37,13 @@ _CURVES = (preprocessing.PowerTransformer, preprocessing.QuantileTransformer)
 
 
 class Feature(NamedTuple):
-    """An input or output of a step: the raw columns on which it may depend, and whether it is one of them unchanged."""
+    """An input or output of a step: the raw columns on which it may depend, and how."""
 
     columns: frozenset[int]
     raw: bool = False
+    """Whether it is one of them unchanged."""
+    monotone: bool = True
+    """If it depends on one number, whether it is known never to fall as that rises."""
 
 
 class Structure:
@@ -47,36 +52,58 @@ class Structure:
     Attributes:
         steps: The transformers.
         final: The last estimator.
+        reader: That of its trees, once `read_final` has been called.
         features: Its inputs.
         nonlinear: The raw columns in which the features may not be affine.
         interacting: Those whose effect on the features may depend on another column.
-        labels: For each raw column that an encoder takes as a category, the labels that it knows.
+        is_opaque: Whether some step is not understood.
+        labels: For each raw column that a step takes as a category, the labels that it is seen to know.
+        unlisted: The raw columns for which a step may know other labels too.
+        gap_codes: For a raw column, the values other than NaN that a step takes for missing.
+        roles: For a model that `train` wrote, what it stores about each raw column.
     """
 
     def __init__(self, model: Any, names: Sequence[Any]) -> None:
         self.nonlinear: set[int] = set()
         self.interacting: set[int] = set()
+        self.is_opaque = False
         self.labels: dict[int, list[Any]] = {}
+        self.unlisted: set[int] = set()
+        self.gap_codes: dict[int, list[Any]] = {}
+        self.roles: dict[int, Role] = {}
+        self.reader: Reader | None = None
         self.steps, self.final = split(model)
         self._names = list(names)
         self._raw = self.features = [Feature(frozenset({j}), raw=True) for j in range(len(names))]
         for step in self.steps:
             self.features = self._follow(step, self.features)
-        self.features = self._inputs(self.final, self.features)
-        if type(self.final) in HISTOGRAM_BOOSTING and (encoder := getattr(self.final, "_preprocessor", None)):
-            self.steps.append(encoder)  # It encodes the categories, and puts them before the numbers.
-            self.features = self._follow(encoder, self.features)
-        elif isinstance(self.final, LinearEstimator) and (encoder := getattr(self.final, "_categories", None)):
+        if isinstance(self.final, LinearEstimator) and (encoder := getattr(self.final, "_categories", None)):
             self.steps.append(encoder)
-            for column, feature in zip(encoder.columns, self.features, strict=True):
-                if isinstance(column, OneHot):
-                    self._encode(feature, column.labels)
+            self.features = self._follow_own_categories(encoder, self._inputs(self.final, self.features))
+
+    @property
+    def name(self) -> str:
+        """What to call the last estimator."""
+        return getattr(self.final, "__name__", type(self.final).__name__)
 
     def transform(self, X: Any) -> Any:
         """The inputs of the last estimator."""
         for step in self.steps:
             X = step.transform(X)
         return X
+
+    def read_final(self, X: Any) -> None:
+        """Learn from a few rows how many inputs the last estimator has, and how it takes categories and gaps."""
+        inputs = self.transform(X)
+        if np.ndim(inputs) == 2:
+            self.features = _resized(self.features, np.shape(inputs)[1])
+        if (kind := find_reader(self.final)) is None:
+            return
+        self.reader = kind(self.final, inputs)
+        for j, labels in self.reader.labels.items():
+            self._encode(self.features[j], labels)
+        if self.reader.gap_code is not None:
+            self._note_gap_code(self.features, self.reader.gap_code)
 
     def _inputs(self, step: Any, features: list[Feature]) -> list[Feature]:
         """The features in the step's own order and number. A first step may pick its columns by name."""
@@ -102,30 +129,26 @@ class Structure:
             return self._follow_blocks(step, features)
         if kind is FeatureUnion:
             parts = [self._follow(part, features) for _, part in step.transformer_list if part != "drop"]
-            return [_union([feature for part in parts for feature in part])]
+            return _weighted(step, [feature for part in parts for feature in part])
         if kind in _PROJECTIONS:
             return [_union(features)]
-        if isinstance(step, SelectorMixin) and kind.__module__.startswith("sklearn."):
+        if isinstance(step, SelectorMixin) and library_of(step) == "sklearn":
             return [features[j] for j in step.get_support(indices=True)]
-        if kind is SimpleImputer and pd.isna(step.missing_values):  # An attack neither makes nor fills an empty cell.
-            kept = np.flatnonzero(~pd.isna(step.statistics_) | step.keep_empty_features)
-            marked = step.indicator_.features_ if step.add_indicator else ()
-            return [features[j] for j in kept] + [Feature(features[j].columns) for j in marked]
-        if kind is TableEncoder:
-            for role, feature in zip(step.columns, features, strict=True):
-                if isinstance(role, Categories):
-                    self._encode(feature, role.levels)
-            return [Feature(f.columns) for r, f in zip(step.columns, features, strict=True) for _ in r.feature_names]
+        if kind is SimpleImputer:
+            return self._follow_imputer(step, features)
+        if isinstance(step, TableEncoder) and library_of(step) == "saddlecast":
+            return self._follow_table(step, features)
         if kind in _ENCODERS:
-            for feature, labels in zip(features, step.categories_, strict=True):
-                self._encode(feature, labels.tolist())
-            return [_union(features)]
+            return self._follow_encoder(step, features)
         if kind in _SCALERS or kind in _CURVES:
             if kind in _CURVES or getattr(step, "clip", False):
                 for feature in features:
                     self._mark_nonlinear(feature)
-            return [Feature(feature.columns) for feature in features]
-        self._mark_nonlinear(mixed := _union(features))
+            return [feature._replace(raw=False) for feature in features]
+        self.is_opaque = True
+        self.unlisted.update(min(feature.columns) for feature in features if feature.raw)
+        mixed = _union(features)
+        self._mark_nonlinear(mixed)
         return [mixed]
 
     def _follow_blocks(self, step: ColumnTransformer, features: list[Feature]) -> list[Feature]:
@@ -135,12 +158,58 @@ class Structure:
             if block.stop > block.start:
                 chosen = [features[j] for j in step._transformer_to_input_indices[name]]
                 outputs += _resized(self._follow(part, chosen), block.stop - block.start)
-        return outputs
+        return _weighted(step, outputs)
 
-    def _encode(self, feature: Feature, labels: Sequence[Any]) -> None:
+    def _follow_imputer(self, step: SimpleImputer, features: list[Feature]) -> list[Feature]:
+        """An attack leaves a gap as it is. But it may type the code for one, and then jumps to the filled value."""
+        if not pd.isna(step.missing_values):
+            self._note_gap_code(features, step.missing_values)
+            features = [Feature(feature.columns, monotone=False) for feature in features]
+            for feature in features:
+                self._mark_nonlinear(feature)
+        kept = np.flatnonzero(~pd.isna(step.statistics_) | step.keep_empty_features)
+        marked = step.indicator_.features_ if step.add_indicator else ()
+        return [features[j] for j in kept] + [features[j]._replace(raw=False) for j in marked]
+
+    def _follow_table(self, step: TableEncoder, features: list[Feature]) -> list[Feature]:
+        for role, feature in zip(step.columns, features, strict=True):
+            if feature.raw:
+                self.roles[min(feature.columns)] = role
+            if isinstance(role, Categories):
+                self._encode(feature, role.levels)
+        if type(step) is not TableEncoder:  # That of boosted trees passes each column on.
+            return features
+        return _repeated(features, (len(role.feature_names) for role in step.columns))
+
+    def _follow_encoder(self, step: Any, features: list[Feature]) -> list[Feature]:
+        for feature, labels in zip(features, step.categories_, strict=True):
+            self._encode(feature, labels.tolist())
+        each = len(step.classes_) if getattr(step, "target_type_", None) == "multiclass" else 1
+        outputs = _repeated(features, getattr(step, "_n_features_outs", [each] * len(features)))
+        return [feature._replace(monotone=False) for feature in outputs]
+
+    def _follow_own_categories(self, encoder: Any, features: list[Feature]) -> list[Feature]:
+        widths = []
+        for column, feature in zip(encoder.columns, features, strict=True):
+            labels = getattr(column, "labels", None)
+            widths.append(1 if labels is None else len(labels))
+            if labels is not None:
+                self._encode(feature, labels)
+        return _repeated(features, widths)
+
+    def _encode(self, feature: Feature, labels: Sequence[Any] | None) -> None:
+        """Note that a step takes this feature as a category. Its labels are a raw column's only if the feature is."""
         self._mark_nonlinear(feature)
-        for column in feature.columns if feature.raw else ():
-            self.labels.setdefault(column, []).extend(label for label in labels if not pd.isna(label))
+        if labels is None or not feature.raw:
+            self.unlisted |= feature.columns - set(self.labels)
+        if feature.raw:
+            known = self.labels.setdefault(min(feature.columns), [])
+            known.extend(label for label in labels or () if not pd.isna(label))
+
+    def _note_gap_code(self, features: list[Feature], code: object) -> None:
+        for feature in features:
+            if feature.raw:
+                self.gap_codes.setdefault(min(feature.columns), []).append(code)
 
     def _mark_nonlinear(self, feature: Feature) -> None:
         self.nonlinear |= feature.columns
@@ -151,6 +220,8 @@ class Structure:
 def split(model: Any) -> tuple[list[Any], Any]:
     """The transformers and the last estimator. A threshold is passed over: it is monotone in that one's score."""
     kind = type(model)
+    if isinstance(model, Adapter):
+        return [], model.wrapped
     if kind is Pipeline:
         steps, final = split(model[-1])
         return [step for _, step in model.steps[:-1] if not _is_skipped(step)] + steps, final
@@ -163,13 +234,25 @@ def split(model: Any) -> tuple[list[Any], Any]:
     return [], model
 
 
-def _is_skipped(step: Any) -> bool:
+def _is_skipped(step: object) -> bool:
     return step is None or isinstance(step, str)
 
 
 def _union(features: list[Feature]) -> Feature:
-    return Feature(frozenset().union(*{feature.columns for feature in features}))
+    """Any mix of the features."""
+    return Feature(frozenset().union(*{feature.columns for feature in features}), monotone=False)
 
 
 def _resized(features: list[Feature], width: int) -> list[Feature]:
     return features if len(features) == width else [_union(features)] * width
+
+
+def _repeated(features: list[Feature], counts: Iterable[int]) -> list[Feature]:
+    return [feature._replace(raw=False) for feature, count in zip(features, counts, strict=True) for _ in range(count)]
+
+
+def _weighted(step: ColumnTransformer | FeatureUnion, features: list[Feature]) -> list[Feature]:
+    if not step.transformer_weights:
+        return features
+    rising = min(step.transformer_weights.values()) >= 0
+    return [Feature(feature.columns, monotone=feature.monotone and rising) for feature in features]

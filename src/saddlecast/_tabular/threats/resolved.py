@@ -25,6 +25,15 @@ class ResolvedThreat:
     names: dict[int, str | int]
     """What the threat calls each of its columns."""
 
+    @property
+    def settled(self) -> Threat:
+        """The threat, with every rule that keeps its column whole saying so."""
+        rules = self.threat.columns
+        for position, move in self.moves.items():
+            if move.whole:
+                rules[self.names[position]]["whole"] = True
+        return self.threat.with_columns(rules)
+
     def sentences(self, radius: float = 1.0) -> list[str]:
         """Who attacks, unless all rows do; and then each rule in plain words, in its column's own units."""
         return self.threat._sentences(radius)

@@ -11,8 +11,8 @@ from sklearn.base import is_classifier
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import SaddlecastWarning
 from saddlecast._io.tables.table import Examples
-from saddlecast._tabular.audit.attacking import attack_model
-from saddlecast._tabular.audit.findings import Findings
+from saddlecast._tabular.audit.auditing import audit
+from saddlecast._tabular.audit.result import Audit
 from saddlecast._tabular.models.linear.evaluation import attack, robust_error
 from saddlecast._tabular.models.model_file import as_pipeline
 from saddlecast._tabular.threats.tables import TrainingTable
@@ -53,11 +53,11 @@ class ThreatenedRows(HeldOut):
 
     multiples: ClassVar[Array] = np.array([0, 1e-9, 0.25, 0.5, 0.75, 1, 1.5, 2])  # Labels switch at any size above 0.
 
-    def audit(self, model: Any, radius: float) -> Findings:
+    def audit(self, model: Any, radius: float) -> Audit:
         """The attack on a linear model of the table's features."""
         pipeline, targets = as_pipeline(self.table, model), self.examples.targets
         with warnings.catch_warnings(action="ignore", category=SaddlecastWarning):  # The table's notes count its gaps.
-            return Findings(attack_model(pipeline, self.frame, targets, threat=self.table.threat, radius=radius))
+            return audit(pipeline, self.frame, targets, threat=self.table.threat, radius=radius, progress=False)
 
     def predictions(self, model: Any) -> tuple[np.ndarray, np.ndarray]:
         found = self.audit(model, self.trained.radius_)

@@ -1,0 +1,24 @@
+"""How the solver's inner functions are compiled.
+
+Only kernels call them, and they allocate nothing. So they do without a Python entry point, whose unpacking of large
+named tuples would take most of the time to compile, and without reference counts. For that reason none of them may
+return an array.
+"""
+
+from typing import Any, cast
+
+import numba
+
+from saddlecast._kernels.jit import OPTIONS, Function
+
+_OPTIONS: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def routine(function: Function) -> Function:
+    """A function that its callers call."""
+    return cast(Function, numba.njit(forceinline=False, **_OPTIONS)(function))
+
+
+def piece(function: Function) -> Function:
+    """A function that is compiled into its callers."""
+    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
