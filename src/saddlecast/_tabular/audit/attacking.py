@@ -150,7 +150,7 @@ def _ball(subject: Subject, radius: float | None, norm: str | None, attacked: Ma
     structure, own = subject.structure, subject.structure.final
     if hasattr(own, "attacked_") and own.threat is None and (structure.roles or not structure.steps):
         radius = own.radius_ if radius is None else radius
-        norm = norm or own.norm_
+        norm = norm or getattr(own, "norm_", "linf")  # Trees know only boxes.
         attacked = own.attacked_ if attacked is None and not structure.steps else attacked
     if radius is None:
         raise ValueError("Give a threat, or a radius in the columns' own units.")

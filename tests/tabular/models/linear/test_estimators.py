@@ -100,7 +100,7 @@ def test_grid_search_over_a_pipeline_picks_the_radius_of_the_attack():
     X, y = table(AdversarialRegressor, 600, 5)
     pipeline = make_pipeline(StandardScaler(), AdversarialRegressor())
     grid = {"adversarialregressor__radius": [0, 0.5, 2]}
-    search = GridSearchCV(pipeline, grid, scoring=robust_scorer(radius=0.5), error_score="raise").fit(100 * X, y)
+    search = GridSearchCV(pipeline, grid, scoring=robust_scorer(radius=50), error_score="raise").fit(100 * X, y)
     assert search.best_estimator_[-1].radius_ == 0.5
 
 

@@ -119,11 +119,12 @@ def test_unseen_label_counts_as_an_error():
         model.robust_score(X, y.astype(str))
 
 
-def test_pipeline_is_attacked_at_its_last_step():
+def test_pipeline_is_attacked_at_its_raw_inputs():
     X, y = table(AdversarialRegressor, 50, 3)
     pipeline = make_pipeline(StandardScaler(), Ridge()).fit(7 * X, y)
-    expected = robust_error(pipeline[-1], pipeline[0].transform(7 * X), y, radius=0.3)
-    assert robust_error(pipeline, 7 * X, y, radius=0.3) == expected
+    push = np.linalg.norm(pipeline[-1].coef_ / pipeline[0].scale_)
+    expected = [np.mean((np.abs(pipeline.predict(7 * X) - y) + radius * push) ** 2) for radius in (0, 0.3)]
+    assert robust_error(pipeline, 7 * X, y, radius=[0, 0.3]) == pytest.approx(expected)
     with pytest.raises(TypeError, match="last step"):
         attack(pipeline, X, y, radius=0.3)
     with pytest.raises(ValueError, match="pass radius="):

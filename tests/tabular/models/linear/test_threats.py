@@ -191,11 +191,12 @@ def test_model_survives_pickling_and_cloning_and_has_a_path():
         model.predict(X.assign(home=None))
 
 
-def test_any_linear_model_meets_a_threat_but_a_pipeline_is_sent_to_audit():
+def test_any_linear_model_meets_a_threat_and_a_pipeline_meets_it_on_the_raw_columns():
     X, y, rules, attackers = case = random_case(3, AdversarialClassifier, categories=False)
     model, threat = LogisticRegression(max_iter=1000).fit(X, y), Threat(rules, attackers)
     survives = (worst_predictions(model, *case, 1.0) == y).all(axis=0)
     assert robust_score(model, X, y, threat=threat) == pytest.approx(survives.mean())
     assert model.score(attack(model, X, y, threat=threat), y) == pytest.approx(survives.mean())
-    with pytest.raises(TypeError, match="audit"):
-        robust_score(make_pipeline(StandardScaler(), model).fit(X, y), X, y, threat=threat)
+    pipeline = make_pipeline(StandardScaler(), model).fit(X, y)
+    survives = (worst_predictions(pipeline, *case, 1.0) == y).all(axis=0)
+    assert robust_score(pipeline, X, y, threat=threat) == pytest.approx(survives.mean())
