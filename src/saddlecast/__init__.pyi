@@ -26,6 +26,8 @@ from ._forecasting.theory.ideal_rates import IdealRates as IdealRates, ideal_rat
 from ._forecasting.theory.least_squares.bounds import Bounds as Bounds, bounds as bounds
 from ._forecasting.theory.limits import Limit as Limit, limit as limit
 from ._forecasting.theory.optima import Optimum as Optimum, optimum as optimum
+from ._forecasting.theory.sample_size.choosing import sample_size_curve as sample_size_curve
+from ._forecasting.theory.sample_size.curve import SampleSizeCurve as SampleSizeCurve
 from ._forecasting.theory.stable_rate import max_learning_rate as max_learning_rate
 from ._forecasting.theory.volterra import Volterra as Volterra, volterra as volterra
 from ._tabular.audit.auditing import audit as audit
