@@ -69,6 +69,8 @@ class EncodedThreat:
     limits: Array
     steps: Array
     """The length of one raw unit where a column stays whole, and 0 elsewhere."""
+    uniform: NDArray[np.bool_]
+    """Which of the moving features move by the same amounts in every row."""
 
     @property
     def cells(self) -> int:
@@ -89,11 +91,6 @@ class EncodedThreat:
         for group in self.groups:
             attacked[group.features] = True
         return attacked
-
-    @property
-    def uniform(self) -> NDArray[np.bool_]:
-        """Which of the moving features move by the same amounts in every row."""
-        return np.asarray(((self.relative == 0) & np.isinf(self.limits)).all(axis=0) & (self.steps == 0))
 
     def rescaled(self, scales: Array) -> Self:
         """The same threat, once each feature has been divided by its scale."""
@@ -156,7 +153,8 @@ def encode(threat: Threat, columns: Sequence[Scaled | OneHot], *, named: bool = 
     sizes = _pairs([(move.down.size, move.up.size) for move in moves.values()])
     percent = _pairs([(move.down.percent, move.up.percent) for move in moves.values()])
     limits = _pairs([_limits(move, column) for move, column in rules])
-    whole = np.array([move.is_whole(integers=column.integers) for move, column in rules])
+    whole = np.array([move.is_whole(integers=column.integers) for move, column in rules], dtype=bool)
+    rounds_fractions = whole & np.array([not column.integers for column in numbers], dtype=bool)
     return EncodedThreat(
         raw=raw,
         attackers=threat.attackers,
@@ -168,6 +166,7 @@ def encode(threat: Threat, columns: Sequence[Scaled | OneHot], *, named: bool = 
         origin=-centres / scales,
         limits=(limits - centres) / scales,
         steps=whole / scales,
+        uniform=((percent == 0) & np.isinf(limits)).all(axis=0) & ~rounds_fractions,
     )
 
 

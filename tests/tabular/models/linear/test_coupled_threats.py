@@ -133,8 +133,10 @@ def test_whole_steps_follow_the_type_unless_the_rule_says_otherwise():
     assert model.attack(X.astype(float), y, radius=0.3)["count"].tolist() == pytest.approx([10.3, 30.9, 72.1, 0])
 
 
-def test_a_tables_counts_stay_whole_once_they_are_scaled():
+@pytest.mark.parametrize("rule", [{"up": "45%", "down": 1.7, "min": -2.5}, {"up": 1.5}])
+def test_a_tables_counts_stay_whole_once_they_are_scaled(rule):
     X, y, rules, _ = counted_case(0, AdversarialRegressor, 2)
+    rules["w"] = rule
     opened = open_training_table(X.assign(target=y), target="target", threat=Threat(rules))
     scaled = AdversarialRegressor(1, threat=encode_threat(opened.threat, opened.columns)).fit(opened.read().features, y)
     model = fitted(AdversarialRegressor, X, y, rules, None)

@@ -118,7 +118,8 @@ def radius_path(
         X: The training rows.
         y: Their targets or labels.
         radii: The radii, or how many (20 by default) to space logarithmically over two decades, up to the radius at
-            which every attacked coefficient is zero. Under a threat they go up to 2.
+            which every attacked coefficient is zero, or in a multinomial model close to it. Under a threat they go up
+            to 2.
         sample_weight: A weight for each training row.
         validation: Held-out `(X, y)` on which to measure the errors. Without it they are training errors.
         attack_radius: One attack for all of the models to meet. By default each meets the attack it was trained for.

@@ -27,7 +27,8 @@ class Boxes:
         self._radius = radius
         self._halves = np.where(attacking, 0.5, 0.0)
         self.varying: Indices = np.flatnonzero(~threat.uniform)
-        down, up = threat.distances(np.zeros(len(threat.moving)), radius)  # Those of a cell that holds zero.
+        # Any whole number stands for a uniform column, and the cells that a sparse table leaves out for the others.
+        down, up = threat.distances(np.where(threat.uniform, threat.origin, 0.0), radius)
         if not sparse.issparse(table):
             down[self.varying] = 0
             up[self.varying] = 0
