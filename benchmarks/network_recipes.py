@@ -15,7 +15,7 @@ from _timing import timed
 
 from saddlecast.torch import Recipe, certify, evaluate, read_images, train
 from saddlecast.torch._networks import new_network
-from saddlecast.torch._training.recipes import TUNED_NETWORKS
+from saddlecast.torch._training.named_recipes import TUNED_NETWORKS
 
 
 def drawn(images, labels, number):

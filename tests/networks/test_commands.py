@@ -40,7 +40,7 @@ def test_training_writes_a_network_that_evaluates_to_the_same_figures(place):
     run, other = place / "<b>$run$", place / "other"
     other.mkdir()
     (other / "training.json").write_text(
-        (run / "training.json").read_text(encoding="utf-8").replace("smoothed-gda", "hard-max"), encoding="utf-8"
+        (run / "training.json").read_text(encoding="utf-8").replace('"pgd"', '"hard-max"'), encoding="utf-8"
     )
     options = ["--radii", "0", "--test-images", 6, "--compare", other, "--out", place / "judged"]
     result = saddlecast("evaluate-network", run, *data(place), *options)
@@ -54,7 +54,7 @@ def test_training_writes_a_network_that_evaluates_to_the_same_figures(place):
     assert f"{second['robust_accuracy']:.1%} robust" in result.stdout
     page = (place / "judged" / "report.html").read_text(encoding="utf-8")
     assert page.count("<img") == 4
-    assert "&lt;b&gt;$run$ (smoothed-gda)" in page
+    assert "&lt;b&gt;$run$ (pgd)" in page
     assert "other (hard-max)" in page
     assert not load_network(run).training
 

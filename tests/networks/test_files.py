@@ -1,4 +1,5 @@
 import gzip
+import json
 import struct
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from torch import nn
 
 from saddlecast.torch import ConvNet, IntervalNet, Recipe, ResNet, StridedNet, load_network, read_images, train
 from saddlecast.torch._files import read_tree, write_network, write_tree
+from saddlecast.torch._training.recipes import as_settings
 from saddlecast.torch._training.record import read_record
 
 PIXELS = np.random.default_rng(0).integers(256, size=(10, 3, 32, 32), dtype=np.uint8)
@@ -98,7 +100,9 @@ def version_one(folder, **options):
 def test_the_files_of_version_one_open_whole_and_resume(tmp_path):
     stored = Path(__file__).parents[1] / "stored/0.1.0/network"
     record = read_record(stored)
-    assert (record.status, record.recipe, len(record.losses), len(record.validations)) == ("stopped", TINY, 3, 3)
+    assert (record.status, len(record.losses), len(record.validations)) == ("stopped", 3, 3)
+    stored_settings = json.loads((stored / "training.json").read_bytes())["recipe"]
+    assert as_settings(record.recipe).items() >= (stored_settings | {"scale_rates": False, "clean_share": 0}).items()
     weights = load_network(stored, model=nn.Linear(3, 3)).weight
     assert torch.equal(weights, load_file(stored / "network.safetensors")["weights/weight"])
     with pytest.raises(ValueError, match=r"load_network\(folder, model=model\)"):
@@ -106,6 +110,7 @@ def test_the_files_of_version_one_open_whole_and_resume(tmp_path):
     (tmp_path / "checkpoint.safetensors").write_bytes((stored / "checkpoint.safetensors").read_bytes())
     _, run = version_one(tmp_path, resume=True)
     assert run.success
+    assert run.recipe == record.recipe
     assert run.losses[:3].tolist() == record.losses.tolist()
 
 
@@ -118,10 +123,10 @@ def test_a_damaged_newer_or_pickled_file_is_refused(tmp_path):
     for damage, words in [
         (lambda: path.write_bytes(content[:-9]), "damaged"),
         (lambda: path.write_bytes(content[:-1] + bytes([content[-1] ^ 1])), "checksum"),
-        (lambda: path.write_bytes(content.replace(b"0.002", b"0.003")), "checksum"),
+        (lambda: path.write_bytes(content.replace(b"0.95", b"0.96")), "checksum"),
         (lambda: torch.save(tensors, path), "not a saddlecast checkpoint"),
         (lambda: save_file(tensors, path), "not a saddlecast checkpoint"),
-        (lambda: save_file(tensors, path, header | {"version": "3"}), "Upgrade saddlecast"),
+        (lambda: save_file(tensors, path, header | {"version": "4"}), "Upgrade saddlecast"),
     ]:
         damage()
         with pytest.raises(ValueError, match=words):

@@ -14,8 +14,8 @@ from ._options import out_option
 @click.option(
     "--recipe",
     type=click.Choice(["fast", "certified", "quick", "paper"]),
-    default="quick",
-    help="fast is the most robust on a laptop, and certified gives proofs. quick and paper use Smoothed-GDA.",
+    help="fast is the most robust for its time, and certified gives the best proofs. quick and paper use "
+    "Smoothed-GDA. [default: fast, or the one that goes with --method]",
 )
 @click.option(
     "--network", type=click.Choice(["stridednet", "intervalnet", "convnet", "resnet"]), help="[default: the recipe's]"

@@ -27,6 +27,7 @@ from ._training.optimizer import SmoothedGDA, project_simplex
 from ._training.recipes import Recipe
 from ._training.record import Training
 from ._verification.certification import Certificate, certify
+from ._verification.smoothing import SmoothedCertificate, certify_smoothed
 
 __all__ = [
     "Certificate",
@@ -38,6 +39,7 @@ __all__ = [
     "Recipe",
     "ResNet",
     "RobustLoss",
+    "SmoothedCertificate",
     "SmoothedGDA",
     "StridedNet",
     "TargetedImages",
@@ -45,6 +47,7 @@ __all__ = [
     "WorstGroup",
     "attack_each_class",
     "certify",
+    "certify_smoothed",
     "evaluate",
     "fgsm",
     "load_network",

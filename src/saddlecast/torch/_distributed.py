@@ -42,9 +42,9 @@ def join_group(device: torch.device) -> None:
     """
     if device.type == "mps" and (_is_launched() or world_size() > 1):
         raise ValueError("PyTorch cannot share MPS tensors between processes. Use one process, or the device 'cpu'.")
+    if device.type == "cuda" and (_is_launched() or world_size() > 1):
+        torch.cuda.set_device(device)  # NCCL sends objects from the current GPU, also in a group that the user made.
     if _is_launched() and not distributed.is_initialized():
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
         distributed.init_process_group("nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo")
         atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
 
@@ -62,20 +62,26 @@ def all_gather(value: _Value) -> list[_Value]:
     return values
 
 
+def mean(value: float) -> float:
+    """The mean of a number over the processes."""
+    return sum(all_gather(value)) / world_size()
+
+
 def from_rank_zero(compute: Callable[[], _Value]) -> _Value:
     """What rank 0 computes. If it refuses its input, every process raises, and none is left waiting."""
     if world_size() == 1:
         return compute()
-    outcome: list[Any] = [None, None]
+    message: list[Any] = [None]
     if rank() == 0:
         try:
-            outcome[0] = compute()
+            message = [compute()]
         except (OSError, ValueError) as error:
-            outcome[1] = error
-    distributed.broadcast_object_list(outcome, src=0)
-    if outcome[1] is not None:
-        raise outcome[1]
-    return outcome[0]
+            message = [error]
+    distributed.broadcast_object_list(message, src=0)
+    (outcome,) = message
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 def broadcast_tensors(tensors: Iterable[Tensor]) -> None:
@@ -93,7 +99,8 @@ def average_gradients(model: nn.Module) -> None:
     """
     if world_size() == 1:
         return
-    weights, pending = list(model.parameters()), []
+    weights = list(model.parameters())
+    pending = []
     for weight, *used in zip(weights, *all_gather([weight.grad is not None for weight in weights]), strict=True):
         if any(used):
             weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad.div_(world_size())

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
@@ -22,7 +23,9 @@ from ._wrappers import unwrapped
 
 CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.safetensors"
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|\b_orig_mod\.")
-_VERSIONS = {"checkpoint": 2}  # Other kinds are at version 1.
+_VERSIONS = {"checkpoint": 3}  # Other kinds are at version 1.
+Tree = dict[str, Any]
+"""Nested dictionaries, lists and tuples of tensors and plain values, as a file holds them."""
 
 
 class Architecture(TypedDict):
@@ -39,8 +42,8 @@ class StoredNetwork:
 
     path: Path
     architecture: Architecture | None
-    recipe: dict[str, Any]
-    weights: dict[str, Any]
+    recipe: Tree
+    weights: dict[str, Tensor]
 
     @property
     def radius(self) -> Radius:
@@ -92,14 +95,14 @@ def read_network(folder: PathLike) -> StoredNetwork:
     return StoredNetwork(path, tree["architecture"], tree["recipe"], tree["weights"])
 
 
-def write_network(folder: Path, model: nn.Module, weights: dict[str, Any], recipe: dict[str, Any]) -> None:
+def write_network(folder: Path, model: nn.Module, weights: dict[str, Tensor], recipe: Tree) -> None:
     """Store these weights of the model, with what is needed to build it again and to attack it as it was trained."""
     built_in = type(model) in NETWORKS.values()
     architecture = {"name": model.name, "shape": model.shape, "classes": model.classes} if built_in else None
     write_tree(folder / NETWORK, "network", {"architecture": architecture, "recipe": recipe, "weights": weights})
 
 
-def load_weights(model: nn.Module, weights: dict[str, Any], source: Path, *, assign: bool = False) -> None:
+def load_weights(model: nn.Module, weights: dict[str, Tensor], source: Path, *, assign: bool = False) -> None:
     """Load weights into a model, or refuse before touching it."""
     own = model.state_dict()
     if weights.keys() != own.keys():  # Wrappers for compiling and for several devices add to the names.
@@ -114,8 +117,8 @@ def load_weights(model: nn.Module, weights: dict[str, Any], source: Path, *, ass
     model.load_state_dict(own, assign=assign)
 
 
-def write_tree(path: Path, kind: str, tree: dict[str, Any]) -> None:
-    """Write nested dictionaries, lists and tuples of tensors and plain values, whole or not at all."""
+def write_tree(path: Path, kind: str, tree: Tree) -> None:
+    """Write a tree, whole or not at all."""
     tensors: dict[str, Tensor] = {}
     layout = json.dumps(_encode(tree, tensors, ""))
     header = {"format": f"saddlecast-{kind}", "version": str(_VERSIONS.get(kind, 1)), "tree": layout}
@@ -123,24 +126,38 @@ def write_tree(path: Path, kind: str, tree: dict[str, Any]) -> None:
         scratch.write_bytes(save(tensors, header | {"sha256": _checksum(layout, tensors)}))
 
 
-def read_tree(path: Path, kind: str) -> dict[str, Any]:
+def read_tree(path: Path, kind: str) -> Tree:
     """Read what `write_tree` wrote, refusing any other file and any that has changed since."""
-    try:
-        with safe_open(path, framework="pt") as file:
-            header = file.metadata() or {}
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        raise ValueError(f"{path} is damaged, or is not a saddlecast {kind} file: {error}.") from None
-    if header.get("format") != f"saddlecast-{kind}":
-        raise ValueError(f"{path} is not a saddlecast {kind} file.")
-    version = header.get("version", "")
-    check_version(path, kind, int(version) if version.isdecimal() else version, _VERSIONS.get(kind, 1))
+    with _opened(path, kind) as file:
+        header = file.metadata()
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     if header.get("sha256") != _checksum(header.get("tree", ""), tensors):
         raise ValueError(f"{path} is damaged: its content does not match its checksum.")
     return _decode(json.loads(header["tree"]), tensors)
 
 
-def _encode(value: Any, tensors: dict[str, Tensor], name: str) -> Any:
+def stored_version(path: Path, kind: str) -> int:
+    """The version of the format in which a file was written."""
+    with _opened(path, kind) as file:
+        return int(file.metadata()["version"])
+
+
+@contextmanager
+def _opened(path: Path, kind: str) -> Iterator[safe_open]:
+    """A file of this kind, in a version that can be read."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            header = file.metadata() or {}
+            if header.get("format") != f"saddlecast-{kind}":
+                raise ValueError(f"{path} is not a saddlecast {kind} file.")
+            version = header.get("version", "")
+            check_version(path, kind, int(version) if version.isdecimal() else version, _VERSIONS.get(kind, 1))
+            yield file
+    except SafetensorError as error:
+        raise ValueError(f"{path} is damaged, or is not a saddlecast {kind} file: {error}.") from None
+
+
+def _encode(value: object, tensors: dict[str, Tensor], name: str) -> object:
     """The value as JSON can hold it. Tensors are moved to `tensors`, and named by their place in the tree."""
     if isinstance(value, Tensor):
         while name in tensors:
@@ -159,7 +176,7 @@ def _encode(value: Any, tensors: dict[str, Tensor], name: str) -> Any:
     raise TypeError(f"{name} is a {type(value).__name__}, which cannot be stored without pickling it.")
 
 
-def _decode(value: Any, tensors: dict[str, Tensor]) -> Any:
+def _decode(value: object, tensors: dict[str, Tensor]) -> Any:
     match value:
         case {"tensor": name}:
             return tensors[name]

@@ -163,12 +163,15 @@ def _strided_layers(
         return [nn.Conv2d(inputs, outputs, size, stride, 1, bias=False), nn.BatchNorm2d(outputs), activation(True)]
 
     channels, height, width = shape
-    filters, layers = 16 if channels == 1 else 32, nn.Sequential()
+    filters = 16 if channels == 1 else 32
+    layers = nn.Sequential()
     while max(height, width) > 7 and min(height, width) > 1:
         if deeper and layers and max(height, width) // 2 <= 7:
             layers.extend(convolution(channels, channels, 3, 1))
         layers.extend(convolution(channels, filters, 4, 2))
-        channels, filters, height, width = filters, min(2 * filters, 256), height // 2, width // 2
+        channels = filters
+        filters = min(2 * filters, 256)
+        height, width = height // 2, width // 2
     layers.extend([_FlattenChannelsLast(), nn.Linear(channels * height * width, units, bias=False)])
     layers.extend([nn.BatchNorm1d(units), activation(True), nn.Linear(units, classes)])
     return layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -186,7 +189,8 @@ def sparse_init(model: nn.Module) -> nn.Module:
     """Start each hidden unit or filter with one random weight of ±1 and no others, and return the model.
 
     Intervals then keep their width from layer to layer, where the usual initialisation multiplies it by about √fan-in.
-    That is a far better start for `method="ibp"`. Frozen layers and the last layer are left alone.
+    That helps `method="ibp"` on a deep network in a short run.
+    Frozen layers and the last layer are left alone.
     """
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d)]
     for weight in (layer.weight for layer in layers[:-1] if layer.weight.requires_grad):
@@ -201,7 +205,8 @@ NETWORKS: dict[str, type[_Network]] = {kind.name: kind for kind in (StridedNet, 
 
 def new_network(name: str | None, shape: Shape, classes: int, *, seed: int, radius: float = 0.3) -> _Network:
     """An untrained network. With no name, the convnet for grey images that are large enough, and else the resnet."""
-    kind = NETWORKS[name] if name else ConvNet if shape[0] == 1 and min(shape[1:]) >= 16 else ResNet
+    usual = ConvNet if shape[0] == 1 and min(shape[1:]) >= 16 else ResNet
+    kind = NETWORKS[name] if name else usual
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         return IntervalNet(shape, classes, radius=radius) if kind is IntervalNet else kind(shape, classes)

@@ -5,7 +5,7 @@ for each channel of an image, or for each feature of a row. Where ε is 0, the a
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,12 @@ class ThreatModel:
         if self.bounds is None:
             return -math.inf, math.inf
         return float(np.min(self.bounds[0])), float(np.max(self.bounds[1]))
+
+    def widened(self, factor: float) -> "ThreatModel":
+        """The threat at a multiple of its radius, as far as the range of a pixel allows."""
+        low, high = self.limits
+        most = high - low if NORMS[self.norm].per_pixel else math.inf
+        return replace(self, radius=min(factor * self.radius, most))
 
     def limits_for(self, images: Tensor) -> tuple[Any, Any]:
         """The lowest and highest value of each pixel: two numbers, or two tensors that broadcast against `images`."""

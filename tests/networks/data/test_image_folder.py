@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from saddlecast import SaddlecastWarning
 from saddlecast.torch import ImageFolder
@@ -73,3 +73,16 @@ def test_pixels_are_read_late_and_a_bad_file_is_named(tmp_path):
         folder = ImageFolder(tmp_path)
     with pytest.raises(ValueError, match=r"cut.png cannot be read as an image.*truncated"):
         folder[0]
+
+
+def test_an_image_is_turned_upright_wherever_its_orientation_is_noted(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    profile = PngImagePlugin.PngInfo()
+    profile.add_text("Raw profile type exif", f"\nexif\n{len(exif.tobytes())}\n{exif.tobytes().hex()}\n")
+    xmp = PngImagePlugin.PngInfo()
+    xmp.add_itxt("XML:com.adobe.xmp", '<rdf:Description tiff:Orientation="6"/>')
+    ways = {"profile.png": {"pnginfo": profile}, "xmp.png": {"pnginfo": xmp}, "exif.tif": {"exif": exif}}
+    for name, options in ways.items():
+        save(tmp_path / name / "class" / name, np.rot90(GREY), **options)
+        torch.testing.assert_close(ImageFolder(tmp_path / name)[0][0][0], torch.tensor(GREY / 255).float())

@@ -17,7 +17,9 @@ from saddlecast.torch import Recipe, StridedNet, _distributed, evaluate, load_ne
 from saddlecast.torch._files import read_tree
 from saddlecast.torch._training.batches import augmented
 
-SHORT = Recipe(radius=0.1, epochs=3, batch_size=16, attack_steps=2, precision="float32")
+SHORT = Recipe(
+    radius=0.1, method="smoothed-gda", learning_rate=2e-3, epochs=3, batch_size=16, attack_steps=2, precision="float32"
+)
 
 
 def same(first, second):

@@ -25,7 +25,10 @@ def weights(data, recipe, *middle, start, **options):
 
 
 # With nothing random in a step, two processes must follow the path of one, and so must share the dual weights.
-even, steady = (images[:40], labels[:40]), Recipe(radius=0.1, epochs=3, batch_size=10, random_start=False)
+even, steady = (
+    (images[:40], labels[:40]),
+    Recipe(radius=0.1, method="smoothed-gda", epochs=3, batch_size=10, random_start=False),
+)
 bounded = Recipe(radius=0.1, epochs=2, batch_size=10, method="ibp", worst="class", group_rate=0.1, clip_norm=0.1)
 with mock.patch.dict(os.environ, WORLD_SIZE="1"):
     results = {"alone": weights(even, steady, start=0)}
@@ -34,7 +37,7 @@ results["together"] = weights(even, steady, start=rank)  # This joins the group,
 results["together, bounded"] = weights(even, bounded, start=rank)
 
 # The last batch does not divide evenly, and only the first process can see the files.
-recipe, own = Recipe(radius=0.1, epochs=2, batch_size=12), folder / f"run{rank}"
+recipe, own = Recipe(radius=0.1, method="smoothed-gda", epochs=2, batch_size=12), folder / f"run{rank}"
 for name, options in [
     ("unbroken", {}),
     ("stopped", {"folder": own, "callback": lambda step, _: rank == 1 and step == 5}),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 from torch.utils.data import Dataset
 
@@ -22,8 +22,8 @@ _NOT_IMAGES = {".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml"}  # Passed 
 class ImageFolder(Dataset[tuple[Tensor, int]]):
     """The files `path/class/…`, each decoded only when it is asked for, as float32 in [0, 1] with channels first.
 
-    A photograph is turned upright by its EXIF tag, transparency is laid over white, and 16-bit grey keeps its depth.
-    Hidden files are passed over.
+    A photograph is turned upright as its metadata say, transparency is laid over white, and 16-bit grey keeps its
+    depth. Hidden files are passed over.
 
     Args:
         path: The folder that holds a subfolder for each class.
@@ -48,7 +48,8 @@ class ImageFolder(Dataset[tuple[Tensor, int]]):
         channels: int | None = None,
         classes: Sequence[str] | None = None,
     ) -> None:
-        folder, present = Path(path), class_folders(path)
+        folder = Path(path)
+        present = class_folders(folder)
         self.classes = present if classes is None else list(classes)
         if unknown := [name for name in present if name not in self.classes]:
             raise ValueError(f"{folder} has the unknown class {unknown[0]!r}. {suggestion(unknown[0], self.classes)}")
@@ -68,13 +69,8 @@ class ImageFolder(Dataset[tuple[Tensor, int]]):
         if channels not in (None, 1, 3):
             raise ValueError(f"channels must be 1 or 3, not {channels!r}.")
         sides = None if size is None else [count("size", side) for side in np.broadcast_to(size, 2).tolist()]
-        # Only the headers are read here, and not even they if nothing is left to learn from them.
-        shapes = {} if sides and channels else {_shape(file): file for file in self.files}
-        sizes = {shape[1:]: file for shape, file in shapes.items()}
-        if not sides and len(sizes) > 1:
-            examples = " and ".join(f"{file} is {side[1]}×{side[0]}" for side, file in list(sizes.items())[:2])
-            raise ValueError(f"The images differ in size: {examples}. Give one size, or --image-size to a command.")
-        self.shape = (channels or max(shapes)[0], *(sides or next(iter(sizes))))
+        height, width = sides or _common_size(self.files)
+        self.shape = (channels or (1 if all(map(_is_grey, self.files)) else 3), height, width)
 
     def __len__(self) -> int:
         return len(self.files)
@@ -83,10 +79,12 @@ class ImageFolder(Dataset[tuple[Tensor, int]]):
         channels, height, width = self.shape
         with _opened(self.files[index]) as file:
             file.draft(None, (max(height, width),) * 2)  # A large JPEG decodes much faster at a fraction of its size.
-            image, white = ImageOps.exif_transpose(file), 255
+            image = ImageOps.exif_transpose(file)
             if image.mode.startswith(("I", "F")):
-                image, white = image.convert("F"), 1 if image.mode == "F" else 65535
+                white = 1 if image.mode == "F" else 65535
+                image = image.convert("F")
             else:
+                white = 255
                 if image.has_transparency_data:
                     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
                 image = image.convert("L" if channels == 1 else "RGB")
@@ -114,17 +112,32 @@ def _is_hidden(entry: Path) -> bool:
     return entry.name.startswith(".") or entry.name in ("__MACOSX", "__pycache__")
 
 
-def _shape(path: Path) -> tuple[int, int, int]:
-    with _opened(path) as image:
-        is_turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-        height, width = image.size if is_turned else image.size[::-1]
-        return 1 if Image.getmodebase(image.mode) == "L" else 3, height, width
+def _common_size(files: Sequence[Path]) -> tuple[int, int]:
+    """The height and width that all the images have when upright."""
+    sizes: dict[tuple[int, int], Path] = {}
+    for file in files:
+        with _opened(file) as image:
+            # Turning an image decodes it, which a square one is spared.
+            width, height = image.size if image.width == image.height else ImageOps.exif_transpose(image).size
+        sizes.setdefault((width, height), file)
+        if len(sizes) > 1:
+            examples = " and ".join(f"{path} is {size[0]}×{size[1]}" for size, path in sizes.items())
+            raise ValueError(f"The images differ in size: {examples}. Give one size, or --image-size to a command.")
+    return height, width
+
+
+def _is_grey(file: Path) -> bool:
+    with _opened(file) as image:
+        return Image.getmodebase(image.mode) == "L"
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        # Given a path, Pillow maps a plain TIFF into memory, and scrambles it if it is stored on its side.
+        with path.open("rb") as file, Image.open(file) as image:
             yield image
+    except UnidentifiedImageError:
+        raise ValueError(f"{path} cannot be read as an image: its format is not known.") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"{path} cannot be read as an image: {error}") from None

@@ -2,12 +2,13 @@
 
 import copy
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from saddlecast._io.storage import read_document, write_document
@@ -37,12 +38,13 @@ class ImageSet:
     def classes(self) -> int:
         return len(self.data.classes) if isinstance(self.data, ImageFolder) else int(self.labels.max()) + 1
 
-    def take(self, rows: Any) -> "ImageSet":
+    def take(self, rows: NDArray[np.int64]) -> "ImageSet":
         labels = self.labels[rows]
         if not isinstance(self.data, ImageFolder):
             return replace(self, data=(self.data[0][rows], labels), labels=labels)
         part = copy.copy(self.data)
-        part.files, part.targets = [part.files[row] for row in rows], labels.tolist()
+        part.files = [part.files[row] for row in rows]
+        part.targets = labels.tolist()
         return replace(self, data=part, labels=labels)
 
     def in_order_of(self, model: nn.Module) -> "ImageSet":
@@ -52,7 +54,8 @@ class ImageSet:
             return self
         labels = torch.tensor([names.index(name) for name in self.data.classes])[self.labels]
         files = copy.copy(self.data)
-        files.classes, files.targets = names, labels.tolist()
+        files.classes = names
+        files.targets = labels.tolist()
         return ImageSet(files, labels, self.shape, names)
 
     def sample(self, number: int) -> "ImageSet":
@@ -71,7 +74,7 @@ class ImageSource:
 
     dataset: str
     path: Path
-    size: Any = None
+    size: int | Sequence[int] | None = None
     channels: int | None = None
     class_names: list[str] | None = None
 
@@ -132,9 +135,9 @@ def record_images(run: Path, source: ImageSource) -> None:
     """Store how a run reads its folder of images, unless an earlier run's network is there."""
     if source.dataset != "folder" or any(run.glob("*.safetensors")):
         return
-    content: dict[str, Any] = {"classes": source.class_names, "shape": [source.channels, *source.size], "divided": None}
-    if source.is_undivided:
-        content["divided"] = {"path": str(source.path.resolve()), "digest": _files_digest(source.read(None))}
+    images = source.read(None)
+    divided = {"path": str(source.path.resolve()), "digest": _files_digest(images)} if source.is_undivided else None
+    content = {"classes": source.class_names, "shape": images.shape, "divided": divided}
     write_document(run / IMAGES, "images", 1, content)
 
 
@@ -144,7 +147,9 @@ def read_test_images(source: ImageSource, run: Path | None) -> ImageSet:
         return source.read(None)
     stored = read_document(run / IMAGES, "images", 1)
     try:
-        (channels, *size), names, divided = stored["shape"], stored["classes"], stored["divided"] or {}
+        channels, *size = stored["shape"]
+        names = stored["classes"]
+        divided = stored["divided"] or {}
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{run / IMAGES} is damaged: {error!r}.") from None
     source = replace(source, size=source.size or size, channels=source.channels or channels, class_names=names)

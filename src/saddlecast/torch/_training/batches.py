@@ -1,10 +1,11 @@
 """The batches of a run. Each step's randomness comes from its own seed, so any step can be reached again exactly."""
 
 import hashlib
+import itertools
+import math
 import random
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,30 +14,37 @@ from torch.nn.functional import pad
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset
 
 from saddlecast.torch import _distributed
-from saddlecast.torch._data.samples import Data, checked_pair, is_pair, unpacked
+from saddlecast.torch._data.samples import Batch, Data, checked_pair, is_pair, unpacked
 
-Batch = tuple[Tensor, Tensor, Tensor | None]
+from .loaders import is_keyed, read_batches, sampled_keys
 
 
 class Batches:
     """Images, labels and positions, from two tensors, a data set, a DataLoader or any other source of batches.
 
     `least` is the fewest images that the model can train on at once: 2 if it has a batch norm.
+
+    Attributes:
+        pair: The images and the labels, if they are in memory.
+        images: Their number, if it is known.
+        per_epoch: The number of batches.
     """
 
     def __init__(self, data: Data, *, batch_size: int, seed: int, device: torch.device, least: int = 1) -> None:
-        self._batch_size, self._seed, self._device, self._least = batch_size, seed, device, least
-        self.pair = checked_pair(*data) if is_pair(data) else None  # type: ignore[misc]
-        if isinstance(data, Dataset):
-            data = DataLoader(data, batch_size, shuffle=not isinstance(data, IterableDataset))
-        if isinstance(data, Iterator) or not isinstance(data, Iterable):
-            raise TypeError(
-                "data must be (images, labels), a data set, a DataLoader or another source of batches that can be "
-                f"read once for each epoch, not {type(data).__name__}."
-            )
-        self._source: Any = data
-        self.per_epoch = -(-len(self.pair[0]) // batch_size) if self.pair else self._count()
-        self.images = len(self.pair[0]) if self.pair else len(data.dataset) if _has_indices(data) else None  # type: ignore[attr-defined]
+        self._batch_size = batch_size
+        self._seed = seed
+        self._device = device
+        self._least = least
+        self._source = _rereadable(data, batch_size)
+        self.pair = checked_pair(*data) if is_pair(data) else None
+        self.images: int | None = None
+        if self.pair:
+            self.images = len(self.pair[0])
+            self.per_epoch = math.ceil(self.images / batch_size)
+        else:
+            if is_keyed(self._source) and isinstance(self._source.dataset, Sized):
+                self.images = len(self._source.dataset)
+            self.per_epoch = _count_batches(self._source)
         if not self.per_epoch:
             raise ValueError("data holds no batches.")
 
@@ -47,61 +55,54 @@ class Batches:
             sample = images[:: max(1, len(images) // 64)].detach().float()
             digest = hashlib.sha256(labels.cpu().numpy().tobytes() + sample.cpu().numpy().tobytes()).hexdigest()
             return f"{len(images)} images ({digest[:12]})"
-        if _has_indices(self._source):
-            return f"{len(self._source.dataset)} images in {self.per_epoch} batches"
+        if self.images is not None:
+            return f"{self.images} images in {self.per_epoch} batches"
         return f"{self.per_epoch} batches"
 
     def between(self, start: int, stop: int) -> Iterator[Batch]:
         """The batches of steps `start` to `stop`. The global generators are seeded for each step as it is yielded."""
-        for epoch in range(start // self.per_epoch, -(-stop // self.per_epoch)):
-            batches, previous = self._epoch(epoch), None
+        for epoch in range(start // self.per_epoch, math.ceil(stop / self.per_epoch)):
+            batches = self._epoch(epoch)
+            previous = None
             for step in range(epoch * self.per_epoch, min(stop, (epoch + 1) * self.per_epoch)):
                 self._reseed(step, _distributed.rank(), 1)
                 batch = next(batches, None)  # Steps before the start are read too: workers and streams have state.
                 if batch is None:
                     raise ValueError(f"data should give {self.per_epoch} batches an epoch, but ended sooner.")
-                if previous is not None and len(batch[1]) < self._least:
+                if previous is not None and len(batch.labels) < self._least:
                     batch = _filled(batch, previous)
                 previous = batch
                 if step >= start:
                     yield batch
 
-    def _count(self) -> int:
-        stream = self._source.dataset if isinstance(self._source, DataLoader) else self._source
-        if isinstance(stream, Sized):
-            return len(self._source)
-        return min(_distributed.all_gather(sum(1 for _ in self._source)))
-
     def _epoch(self, epoch: int) -> Iterator[Batch]:
-        order = self._reseed(epoch, 0, 2)  # The same on every process.
+        order_seed = self._reseed(epoch, 0, 2)  # The same on every process.
         if self.pair:
             images, labels = self.pair
-            shards = map(self._shard, torch.randperm(len(images)).split(self._batch_size))
-            return ((images[rows], labels[rows], rows) for rows in shards)
+            shards = (rows[self._shard(len(rows))] for rows in torch.randperm(len(images)).split(self._batch_size))
+            return (Batch(images[rows], labels[rows], rows) for rows in shards)
         loader = self._source
         sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
         for owner in (loader, sampler):
-            if isinstance(getattr(owner, "generator", None), torch.Generator):
-                owner.generator.manual_seed(order)  # type: ignore[union-attr]
+            generator = getattr(owner, "generator", None)
+            if isinstance(generator, torch.Generator):
+                generator.manual_seed(order_seed)
         if isinstance(sampler, DistributedSampler):
             sampler.set_epoch(epoch)
-        if not _has_indices(loader):
+        if not is_keyed(loader):
             return map(unpacked, loader)
-        indices = [torch.as_tensor(rows) for rows in loader.batch_sampler]
+        keys = sampled_keys(loader)
         if not isinstance(sampler, DistributedSampler):
-            indices = list(map(self._shard, indices))
+            keys = [[batch[place] for place in self._shard(len(batch))] for batch in keys]
         self._reseed(epoch, _distributed.rank(), 3)
-        return (
-            (*unpacked(batch)[:2], rows) for batch, rows in zip(_with_batches(loader, indices), indices, strict=True)
-        )
+        return read_batches(loader, keys)
 
-    def _shard(self, rows: Tensor) -> Tensor:
-        """This process's shard of a batch. A few images are repeated where it does not divide evenly."""
+    def _shard(self, images: int) -> list[int]:
+        """This process's places in a batch of that many images. A few are repeated where it does not divide evenly."""
         processes = _distributed.world_size()
-        size = max(-(-len(rows) // processes), min(self._least, len(rows)))
-        if processes >= len(rows):  # Neighbours, so that the images differ.
-            return rows[(_distributed.rank() + torch.arange(size)) % len(rows)]
-        return rows[torch.arange(_distributed.rank(), size * processes, processes) % len(rows)]
+        size = max(math.ceil(images / processes), min(self._least, images))
+        stride = processes if processes < images else 1  # Neighbours in a tiny batch, so that the images differ.
+        return [(_distributed.rank() + stride * place) % images for place in range(size)]
 
     def _reseed(self, *key: int) -> int:
         """Seed every generator that a model or an augmentation is likely to draw from."""
@@ -119,7 +120,8 @@ class Batches:
 @contextmanager
 def fork_generators(device: torch.device) -> Iterator[None]:
     """Put the global generators of Python, NumPy and PyTorch back afterwards."""
-    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    python = random.getstate()
+    numpy = np.random.get_state()  # noqa: NPY002
     devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
     try:
         with torch.random.fork_rng(devices, device_type=kind):
@@ -144,28 +146,44 @@ def augmented(images: Tensor) -> Tensor:
     return padded[torch.arange(number)[:, None, None], :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
 
 
-def _has_indices(source: Any) -> bool:
-    """Whether the source is a DataLoader that can tell which images it puts in each batch."""
-    return (
-        type(source) is DataLoader
-        and not isinstance(source.dataset, IterableDataset)
-        and source.batch_sampler is not None
-    )
+def _rereadable(data: Data, batch_size: int) -> Iterable[object]:
+    if isinstance(data, Dataset):
+        return DataLoader(data, batch_size, shuffle=not isinstance(data, IterableDataset))
+    if isinstance(data, Iterator) or not isinstance(data, Iterable):
+        raise TypeError(
+            "data must be (images, labels), a data set, a DataLoader or another source of batches that can be "
+            f"read once for each epoch, not {type(data).__name__}."
+        )
+    return data
 
 
-def _with_batches(loader: DataLoader, indices: list[Tensor]) -> DataLoader:
-    """A loader like this one that reads the batches with these indices."""
-    kept = ("num_workers", "collate_fn", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context")
-    settings = {name: getattr(loader, name) for name in (*kept, "prefetch_factor")}
-    return DataLoader(loader.dataset, batch_sampler=[rows.tolist() for rows in indices], **settings)
+def _count_batches(source: Iterable[object]) -> int:
+    """The batches in an epoch, for which a stream is read once."""
+    if not (isinstance(source, DataLoader) and isinstance(source.dataset, IterableDataset)):
+        return len(source) if isinstance(source, Sized) else _read_through(source, None)
+    if not isinstance(source.dataset, Sized):
+        return _read_through(source, None)
+    # The loader's length is only an estimate, since each worker ends with a short batch of its own. A stream that
+    # runs far past it is endless, and its length then says where an epoch should end.
+    limit = 2 * len(source) + source.num_workers + 1
+    counted = _read_through(source, limit)
+    return counted if counted < limit else len(source)
+
+
+def _read_through(source: Iterable[object], limit: int | None) -> int:
+    """The number of batches that every process can give, up to a limit."""
+    return min(_distributed.all_gather(sum(1 for _ in itertools.islice(source, limit))))
 
 
 def _filled(batch: Batch, previous: Batch) -> Batch:
     """A short batch, filled up with images of the one before it."""
-    if batch[0].shape[1:] != previous[0].shape[1:]:
+    if batch.images.shape[1:] != previous.images.shape[1:]:
         return batch
-    images, labels, rows = (
-        torch.cat([own, other[len(own) :]]) if isinstance(own, Tensor) and other is not None else None
-        for own, other in zip(batch, previous, strict=True)
-    )
-    return images, labels, rows  # type: ignore[return-value]
+
+    def joined(own: Tensor, other: Tensor) -> Tensor:
+        return torch.cat([own, other[len(own) :]])
+
+    positions = None
+    if isinstance(batch.positions, Tensor) and previous.positions is not None:
+        positions = joined(batch.positions, previous.positions)
+    return Batch(joined(batch.images, previous.images), joined(batch.labels, previous.labels), positions)

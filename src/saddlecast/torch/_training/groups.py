@@ -1,12 +1,16 @@
 """The worst of a few groups' mean losses, by gradient ascent on simplex weights."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.utils.data import DataLoader, SequentialSampler
 
 from saddlecast._core.checks import positive
 from saddlecast.torch import _distributed
+from saddlecast.torch._data.samples import Batch, Data, in_batches
 
 from .optimizer import project_simplex
 
@@ -54,9 +58,11 @@ class WorstGroup:
         """Each group's weight, images so far, and last mean loss."""
         return {"weights": self.weights, "counts": self._counts, "losses": self._losses}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Restore what `state_dict` returned."""
-        self.weights, self._counts, self._losses = (state_dict[key].cpu() for key in ("weights", "counts", "losses"))
+        self.weights = state_dict["weights"].cpu()
+        self._counts = state_dict["counts"].cpu()
+        self._losses = state_dict["losses"].cpu()
 
     def _ascend(self, losses: Tensor, groups: Tensor) -> None:
         counts = groups.bincount(minlength=len(self.weights))
@@ -71,7 +77,47 @@ class WorstGroup:
         self.weights = project_simplex((start + self._rate * self._losses).where(seen, -torch.inf))
 
 
-def checked_groups(groups: Any, images: int | None, name: str = "groups") -> Tensor:
+@dataclass(frozen=True)
+class Memberships:
+    """Whose worst a run trains for, and the user's own groups of the training images and of the held-out ones."""
+
+    worst: str | None
+    training: Tensor | None = None
+    validation: Tensor | None = None
+
+    def of(self, batch: Batch) -> Tensor | None:
+        """The group of each image in a training batch, or `None` if the run trains for the average."""
+        if self.training is None:
+            return batch.labels if self.worst == "class" else None
+        positions = batch.positions
+        if positions is None or not 0 <= min(positions) <= max(positions) < len(self.training):
+            raise ValueError(
+                "With groups, each image's position must be known. Give each batch of a stream a third item that holds "
+                "them. A DataLoader's collate_fn must keep every sample, in order."
+            )
+        return self.training[positions]
+
+
+def memberships(
+    worst: str | None, groups: ArrayLike | None, images: int | None, validation: Data | None, held: ArrayLike | None
+) -> Memberships:
+    """Check the `groups` of that many training images, and those of the `held`-out ones."""
+    if (worst == "group") != (groups is not None):
+        raise ValueError("groups and Recipe(worst='group') go together: give both, or neither.")
+    if (groups is not None and validation is not None) != (held is not None):
+        raise ValueError("Give validation_groups when, and only when, you give both groups and validation.")
+    if groups is None:
+        return Memberships(worst)
+    training = checked_groups(groups, images)
+    if validation is None or held is None:
+        return Memberships(worst, training)
+    if isinstance(validation, DataLoader) and type(validation.sampler) is not SequentialSampler:
+        raise ValueError("validation_groups are matched by order, so the validation loader must not shuffle or sample.")
+    held_images = sum(len(labels) for _, labels in in_batches(validation, 1024))
+    return Memberships(worst, training, checked_groups(held, held_images, "validation_groups"))
+
+
+def checked_groups(groups: ArrayLike | Tensor, images: int | None, name: str = "groups") -> Tensor:
     """A group, counted from 0, for each image."""
     try:
         groups = torch.as_tensor(groups).cpu()

@@ -1,26 +1,25 @@
 """The robust training loss: the loss after an attack, the worst of several attacks, or a bound on every attack."""
 
-import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from saddlecast._core.checks import choice, count, positive, real
-from saddlecast.torch import _distributed
 from saddlecast.torch._attacks.ascent import Attacker, CleanBatch, step_sizes, top_wrong_classes
 from saddlecast.torch._data.samples import checked_pair
 from saddlecast.torch._model import Classifier
-from saddlecast.torch._norms import NORMS
 from saddlecast.torch._threat import Bounds, Radius, ThreatModel
 from saddlecast.torch._verification.propagation import bound_logits, margin_bounds, require_box
 
-from .optimizer import project_simplex
+from .duals import ImageWeights
 
-METHODS = ("smoothed-gda", "hard-max", "pgd", "fgsm", "ibp")
+TARGETED_METHODS = ("smoothed-gda", "hard-max")
+METHODS = ("pgd", "fgsm", "ibp", "noise", *TARGETED_METHODS)
 
 
 class RobustLoss:
@@ -34,6 +33,7 @@ class RobustLoss:
 
     `"fgsm"` is N-FGSM: one step of length ε from noise of twice that, with no projection. `"ibp"` attacks nothing: it
     is the cross-entropy of the worst logit differences that interval bounds allow, and trains a network for `certify`.
+    `"noise"` adds Gaussian noise of deviation `noise_std`, unclipped, and trains a network for `certify_smoothed`.
 
     Save `state_dict()` with the model and the optimizer: it holds the weights t.
 
@@ -57,123 +57,150 @@ class RobustLoss:
         steps: int = 5,
         step_size: float | None = None,
         random_start: bool = True,
+        noise_std: float | None = None,
         dual_rate: float = 0.5,
         reduction: str = "mean",
     ) -> None:
+        self._model = model
         self._threat = ThreatModel(radius, norm, bounds)
-        self._model, self._classifier = model, Classifier(model, self._threat)
+        self._classifier = Classifier(model, self._threat)
         self._method = choice("method", method, METHODS)
         if method == "ibp":
             require_box(self._threat)
+        if method == "noise":
+            check_noise_threat(self._threat)
+        self._noise_std = positive("noise_std", noise_std) if method == "noise" else 0.0
         self._reduction = choice("reduction", reduction, ("mean", "none"))
         self._targets = None if targets is None else count("targets", targets)
         self._sizes = step_sizes(self._threat, steps, step_size)
         self._random_start = random_start
-        self._dual_rate = positive("dual_rate", dual_rate)
-        # Row i lists the classes on which image i has weight, and that weight: far smaller than a row of all classes.
-        self._classes, self._weights = torch.zeros(0, 0, dtype=torch.int32), torch.zeros(0, 0)
+        self._weights = ImageWeights(positive("dual_rate", dual_rate))
         self.worst_loss = torch.tensor(torch.nan)
 
-    def __call__(self, images: Tensor, labels: Tensor, indices: Tensor | None = None, *, ramp: float = 1.0) -> Tensor:
+    def __call__(
+        self,
+        images: Tensor,
+        labels: Tensor,
+        indices: Tensor | None = None,
+        *,
+        ramp: float = 1.0,
+        clean_share: float = 0.0,
+    ) -> Tensor:
         """The batch's loss.
 
         Args:
             images: Shape (images, …), within the bounds.
             labels: The true classes, from 0.
-            indices: Each image's position in the data set, which finds its weights from the last visit.
-            ramp: The share of the radius, and of the step size, to use this time.
+            indices: Each image's position in the data set, which finds its weights t from the last visit.
+            ramp: The share of the radius, the step size and the noise to use this time.
+            clean_share: c, for a loss of c·(clean) + (1 − c)·(attacked).
         """
-        images, labels = checked_pair(images, labels)
-        rows = None if indices is None else _checked_rows(indices, len(images))
-        threat = replace(self._threat, radius=real("ramp", ramp, low=0, high=1) * self._threat.radius)
-        with self._classifier.evaluating():
-            # The clean logits choose the targets. Without targets they serve only to count the classes.
-            targeted = self._method in ("smoothed-gda", "hard-max")
-            batch = Attacker(self._classifier, self._threat).prepare(images, labels, None if targeted else 2)
-            candidates, classes = self._candidates(batch, threat, ramp)
-        true_labels = batch[1].repeat_interleave(classes.shape[1])
-        if self._method == "ibp":
-            bounds = bound_logits(self._classifier, self._model, batch[0], threat, sound=False)
-            logits = -margin_bounds(bounds, true_labels)
+        real("ramp", ramp, low=0, high=1)
+        real("clean_share", clean_share, low=0, high=1)
+        batch = self._prepared(*checked_pair(images, labels))
+        if self._method in TARGETED_METHODS:
+            losses = self._targeted_losses(batch, indices, ramp)
         else:
-            logits = self._classifier.forward(candidates.flatten(0, 1), wrapper=self._model)
-        losses = cross_entropy(logits, true_labels.to(logits.device), reduction="none").view(classes.shape)
-        self.worst_loss = losses.detach().amax(1).mean()
-        if self._method == "smoothed-gda":
-            with torch.inference_mode(False):  # The weights outlive the call, and are changed in place.
-                weights = self._dual_step(losses.detach().float().cpu(), classes.int().cpu(), rows)
-            losses = (weights.to(losses) * losses).sum(1)
-        else:
-            losses = losses.amax(1)
+            losses = self._single_losses(batch, ramp)
+            self.worst_loss = losses.detach().mean()
+        if clean_share:
+            with _keeping_statistics(self._model):
+                clean_losses = self._losses(batch.images, batch.labels)
+            losses = clean_share * clean_losses + (1 - clean_share) * losses
         return losses.mean() if self._reduction == "mean" else losses
 
     def state_dict(self) -> dict[str, Tensor]:
         """For each image so far, the classes of its last visit (the true one first) and their weights."""
-        return {"classes": self._classes.clone(), "weights": self._weights.clone()}
+        return self._weights.state_dict()
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Restore what `state_dict` returned."""
-        if state_dict.keys() != {"classes", "weights"}:
-            raise ValueError(f"A RobustLoss's state holds classes and weights, not {sorted(state_dict)}.")
-        with torch.inference_mode(False):
-            self._classes, self._weights = (state_dict[name].to("cpu", copy=True) for name in ("classes", "weights"))
+        self._weights.load_state_dict(state_dict)
 
-    def _candidates(self, batch: CleanBatch, threat: ThreatModel, ramp: float) -> tuple[Tensor, Tensor]:
-        """Each image's candidates, shape (images, candidates, …), and the class that each stands for."""
-        images, labels, logits = batch
+    def _prepared(self, images: Tensor, labels: Tensor) -> CleanBatch:
+        # The clean logits choose the targets. Without targets they serve only to count the classes, and two will do.
+        rows = None if self._method in TARGETED_METHODS else 2
+        with self._classifier.evaluating():
+            return Attacker(self._classifier, self._threat).prepare(images, labels, rows)
+
+    def _single_losses(self, batch: CleanBatch, ramp: float) -> Tensor:
+        """Each image's loss, for the methods that have one loss an image."""
+        images, labels = batch.images, batch.labels
         if self._method == "ibp":
-            return images[:, None], labels[:, None]
-        if self._method == "fgsm":
-            noisy = _widened(threat, 2).sample(images, None) if self._random_start else images
-            return Attacker(self._classifier, threat).ascend(noisy, labels, [threat.radius])[:, None], labels[:, None]
-        sizes = [ramp * size for size in self._sizes if threat.radius]
-        attack = partial(Attacker(self._classifier, threat).ascend, random_start=self._random_start)
-        if self._method == "pgd":
-            return attack(images, labels, sizes)[:, None], labels[:, None]
-        targets = top_wrong_classes(logits, labels, self._targets)
-        copies, true_labels = (tensor.repeat_interleave(targets.shape[1], dim=0) for tensor in (images, labels))
-        attacked = attack(copies, true_labels, sizes, targets.flatten()).unflatten(0, targets.shape)
-        return torch.cat([images[:, None], attacked], dim=1), torch.cat([labels[:, None], targets], dim=1)
+            bounds = bound_logits(self._classifier, self._model, images, self._ramped(ramp), sound=False)
+            margins = margin_bounds(bounds, labels)
+            return cross_entropy(-margins, labels.to(margins.device), reduction="none")
+        if self._method == "noise":
+            changed = images + ramp * self._noise_std * torch.randn_like(images)
+        elif self._method == "fgsm":
+            changed = self._one_step(images, labels, ramp)
+        else:
+            changed = self._attack(images, labels, ramp)
+        return self._losses(changed, labels)
 
-    def _dual_step(self, losses: Tensor, classes: Tensor, rows: Tensor | None) -> Tensor:
-        """Take the dual step for these images, and remember it."""
-        if rows is None:
+    def _targeted_losses(self, batch: CleanBatch, indices: Tensor | None, ramp: float) -> Tensor:
+        """Each image's maxⱼ Fⱼ or Σⱼ tⱼ·Fⱼ."""
+        images, labels = batch.images, batch.labels
+        targets = top_wrong_classes(batch.logits, labels, self._targets)
+        copies = targets.shape[1]
+        attacked = self._attack(
+            images.repeat_interleave(copies, dim=0), labels.repeat_interleave(copies), ramp, targets.flatten()
+        )
+        candidates = torch.cat([images[:, None], attacked.unflatten(0, targets.shape)], dim=1)
+        classes = torch.cat([labels[:, None], targets], dim=1)
+        losses = self._losses(candidates.flatten(0, 1), labels.repeat_interleave(1 + copies)).view(classes.shape)
+        self.worst_loss = losses.detach().amax(1).mean()
+        if self._method == "hard-max":
+            return losses.amax(1)
+        weights = self._weights.ascend(losses, classes, self._positions(indices, len(images)))
+        return (weights.to(losses) * losses).sum(1)
+
+    def _losses(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The cross-entropies from a training pass, in the mode that the caller left the model in."""
+        logits = self._classifier.forward(images, wrapper=self._model)
+        return cross_entropy(logits, labels.to(logits.device), reduction="none")
+
+    def _attack(self, images: Tensor, labels: Tensor, ramp: float, target: Tensor | None = None) -> Tensor:
+        attacker = Attacker(self._classifier, self._ramped(ramp))
+        sizes = [ramp * size for size in self._sizes] if attacker.threat.radius else []
+        with self._classifier.evaluating():
+            return attacker.ascend(images, labels, sizes, target, random_start=self._random_start)
+
+    def _one_step(self, images: Tensor, labels: Tensor, ramp: float) -> Tensor:
+        threat = self._ramped(ramp)
+        with self._classifier.evaluating():
+            start = threat.widened(2).sample(images, None) if self._random_start else images
+            return Attacker(self._classifier, threat).ascend(start, labels, [threat.radius])
+
+    def _ramped(self, ramp: float) -> ThreatModel:
+        return replace(self._threat, radius=ramp * self._threat.radius)
+
+    def _positions(self, indices: Tensor | None, images: int) -> Tensor | None:
+        if indices is None:
             self._classifier.warn_once(
-                "Without indices, an image's weights start afresh at every visit. Give each batch a third item, "
-                "the images' positions in the data set, or use a DataLoader over a data set that can be indexed."
+                "Without indices, an image's weights start afresh at every visit. Give each batch of a stream a third "
+                "item, the images' positions in the data set, or use a DataLoader that keeps a data set's samples "
+                "in order within a batch. The method 'pgd' needs none."
             )
-            return project_simplex(self._dual_rate * losses)
-        self._reserve(rows, classes.shape[1])
-        # An image that is new has no weight anywhere, which the projection treats just as it does uniform weights.
-        same = classes[:, :, None] == self._classes[rows, None, :]
-        weights = project_simplex((same * self._weights[rows, None, :]).sum(2) + self._dual_rate * losses)
-        # Any process may get any image next. An overflow, which a gradient scaler survives, must leave no trace.
-        finite = weights.isfinite().all(1)
-        for seen, their_classes, their_weights in _distributed.all_gather(
-            (rows[finite], classes[finite], weights[finite])
-        ):
-            self._reserve(seen, classes.shape[1])
-            self._classes[seen], self._weights[seen] = their_classes, their_weights
-        return weights
-
-    def _reserve(self, rows: Tensor, width: int) -> None:
-        capacity, required = len(self._weights), int(rows.max()) + 1 if len(rows) else 0
-        if capacity and self._weights.shape[1] != width:
-            raise ValueError(f"The saved weights are for {self._weights.shape[1] - 1} targets, not {width - 1}.")
-        if required > capacity:
-            extra = (1 << (required - 1).bit_length()) - capacity
-            self._classes = torch.cat([self._classes.view(capacity, width), self._classes.new_zeros(extra, width)])
-            self._weights = torch.cat([self._weights.view(capacity, width), self._weights.new_zeros(extra, width)])
+            return None
+        rows = torch.as_tensor(indices).cpu()
+        if rows.shape != (images,) or rows.is_floating_point() or rows.dtype == torch.bool or rows.min() < 0:
+            raise ValueError(f"indices must hold a position, from 0, for each of the {images} images.")
+        return rows.long()
 
 
-def _widened(threat: ThreatModel, factor: float) -> ThreatModel:
-    """The threat at a multiple of its radius, as far as the range of a pixel allows."""
-    low, high = threat.limits
-    return replace(threat, radius=min(factor * threat.radius, high - low if NORMS[threat.norm].per_pixel else math.inf))
+@contextmanager
+def _keeping_statistics(model: nn.Module) -> Iterator[None]:
+    """Batch norms normalise as usual in the block, but their running statistics stay those of the attacked images."""
+    with ExitStack() as restore:
+        for layer in model.modules():
+            if isinstance(layer, _BatchNorm):
+                restore.callback(setattr, layer, "track_running_stats", layer.track_running_stats)
+                layer.track_running_stats = False
+        yield
 
 
-def _checked_rows(indices: Any, images: int) -> Tensor:
-    rows = torch.as_tensor(indices).cpu()
-    if rows.shape != (images,) or rows.is_floating_point() or rows.dtype == torch.bool or rows.min() < 0:
-        raise ValueError(f"indices must hold a position, from 0, for each of the {images} images.")
-    return rows.long()
+def check_noise_threat(threat: ThreatModel) -> None:
+    """Refuse a threat that Gaussian noise of one deviation does not guard against."""
+    if threat.norm != "l2" or threat.scales is not None or not threat.radius:
+        raise ValueError("The method 'noise' trains for one l2 radius above 0. Give such a radius, and norm='l2'.")

@@ -1,39 +1,67 @@
-"""The settings of a training run, and the named ones for the standard data sets."""
+"""The settings of a training run, and how those that were left out are filled in."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, Self
+
+from torch import nn
 
 from saddlecast._core.checks import choice, count, positive, real
-from saddlecast.torch._threat import Bounds, ThreatModel
+from saddlecast.torch._networks import IntervalNet
+from saddlecast.torch._threat import Bounds, Radius, ThreatModel
+from saddlecast.torch._wrappers import unwrapped
 
-from .objective import METHODS
+from .named_recipes import NAMED, PLAIN
+from .objective import METHODS, check_noise_threat
+
+_SCHEDULES: dict[str, Callable[[float], float]] = {  # The shares are tuned.
+    "triangle": lambda progress: min(progress / 0.15, (1 - progress) / 0.85),
+    "trapezoid": lambda progress: min(progress / 0.02, 1, (1 - progress) / 0.6),
+    "drop": lambda progress: 0.1 if progress > 0.5 else 1.0,
+    "constant": lambda _: 1.0,
+}
+_SMOOTHED_GDA_SETTINGS = {"targets", "smoothing", "averaging", "dual_rate"}
+# How a run eases into its radius. Usual initial weights widen an interval many times over in each layer, and the
+# quickest way to narrow it is to switch every unit off. A slow start and a clean loss prevent that, as in Gowal and
+# others (2018). Tuned on held-out images.
+_USUAL_START = {"ramp": 0.2, "ramp_power": 1.0, "clean_share": 0.0}
+_GENTLE_START = {"ramp": 0.5, "ramp_power": 2.0, "clean_share": 0.5}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How to train. Only `radius` has no default; `Recipe.named` gives the settings for a standard data set.
+    """How to train. Only `radius` is required: the defaults are the settings that did best at equal work.
+
+    `Recipe.named` gives the settings for a standard data set.
 
     Attributes:
         radius: ε, the attack that the network should withstand, and that validation uses. As in `pgd`.
         norm: `"linf"` or `"l2"`.
         bounds: The range of a pixel, or `None` for no limit.
-        method: `"smoothed-gda"`, `"hard-max"`, `"pgd"`, `"fgsm"` or `"ibp"`, as in `RobustLoss`.
+        method: `"pgd"`, `"fgsm"`, `"ibp"`, `"noise"`, `"smoothed-gda"` or `"hard-max"`, as in `RobustLoss`. Giving
+            `targets`, `smoothing`, `averaging` or `dual_rate` and no method chooses `"smoothed-gda"`.
         epochs: Passes over the data. It may be a fraction.
         batch_size: Images in a step, over all processes. A data loader keeps its own.
-        learning_rate: Adam's peak rate. An optimizer that you pass keeps its own.
+        learning_rate: Adam's peak rate, which is by default 0.002 if `scale_rates` is off. An optimizer that you pass
+            keeps its own.
         betas: Adam's two decay rates. A short memory for the second lets a short run take a high rate.
-        scale_rates: Whether Adam's rate falls as 1/√fan-in in layers with more than 16 inputs to a unit.
+        scale_rates: Whether Adam's rate falls as 1/√fan-in in layers with more than 16 inputs to a unit. If you give a
+            `learning_rate`, this is off unless you ask for it.
         clip_norm: The longest gradient to step along.
-        schedule: `"triangle"` rises for 15% of the run and then falls to 0, `"trapezoid"` rises for 2% and falls
-            over the last 60%, `"drop"` falls tenfold half way, and `"constant"` does none of that.
-        ramp: The share of the run over which the radius grows from 0.
-        overshoot: Training attacks at this multiple of `radius`, which makes up for their few steps.
+        schedule: `"trapezoid"` rises for 2% of the run and falls to 0 over the last 60%, `"triangle"` rises for 15%
+            and then falls, `"drop"` falls tenfold half way, and `"constant"` does none of that.
+        ramp: The share of the run over which the radius grows from 0. By default 0.2.
+        ramp_power: Meanwhile the radius grows as this power of time. By default 1.
+        clean_share: c, for a loss of c·(clean) + (1 − c)·(attacked). It falls from 1 to c during the ramp. By default
+            there is no clean loss. For `"ibp"` on any network but `IntervalNet`, these three default to 0.5, 2 and 0.5.
+        overshoot: Training attacks at this multiple of `radius`, which makes up for their few steps. The default is
+            1 for methods other than `"pgd"`, and with a `step_size`.
         targets: How many of the likeliest wrong classes to attack towards, or `None` for all.
         attack_steps: The steps of each training attack.
         step_size: A constant attack step. By default the steps start long and shrink to nothing.
         random_start: Whether training attacks start at a random point of the ball.
+        noise_std: σ, for the method `"noise"`. By default half the radius. Give `certify_smoothed` the same.
         smoothing: p, as in `SmoothedGDA`. The other methods do not use it.
         averaging: β.
         dual_rate: α, as in `RobustLoss`.
@@ -45,23 +73,26 @@ class Recipe:
             bfloat16 where the hardware has instructions for it. Validation never uses autocast.
     """
 
-    radius: Any
+    radius: Radius
     norm: str = "linf"
     bounds: Bounds = (0, 1)
-    method: str = "smoothed-gda"
+    method: str = "pgd"
     epochs: float = 10
-    batch_size: int = 50
-    learning_rate: float = 2e-3
+    batch_size: int = 64
+    learning_rate: float = 0.02
     betas: tuple[float, float] = (0.9, 0.95)
-    scale_rates: bool = False
+    scale_rates: bool = True
     clip_norm: float | None = None
-    schedule: str = "triangle"
-    ramp: float = 0.3
-    overshoot: float = 1.0
+    schedule: str = "trapezoid"
+    ramp: float | None = None
+    ramp_power: float | None = None
+    clean_share: float | None = None
+    overshoot: float = 1.2
     targets: int | None = 2
-    attack_steps: int = 5
+    attack_steps: int = 3
     step_size: float | None = None
     random_start: bool = True
+    noise_std: float | None = None
     smoothing: float = 0.2
     averaging: float = 0.8
     dual_rate: float = 0.5
@@ -71,37 +102,24 @@ class Recipe:
     augment: bool = False
     precision: str = "auto"
 
+    def __new__(cls, *_: object, **settings: object) -> Self:
+        """Note which settings were given: the others may follow from them, or come from a stored run."""
+        recipe = super().__new__(cls)
+        vars(recipe)["_given"] = frozenset(settings)
+        return recipe
+
     def __post_init__(self) -> None:
-        threat = threat_of(self)
+        vars(self).update(_implied_settings(self))
         choice("method", self.method, METHODS)
         choice("schedule", self.schedule, _SCHEDULES)
+        choice("precision", self.precision, ("auto", "float32", "bfloat16", "float16"))
         if self.worst is not None:
             choice("worst", self.worst, ("class", "group"))
-        choice("precision", self.precision, ("auto", "float32", "bfloat16", "float16"))
-        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
-            raise TypeError(f"betas must be a pair, such as (0.9, 0.999), not {self.betas!r}.")
-        # Plain numbers, so that a recipe made of NumPy's can be stored and compared.
-        plain = {
-            "radius": threat.radii,
-            "bounds": threat.bounds,
-            "epochs": positive("epochs", self.epochs),
-            "batch_size": count("batch_size", self.batch_size),
-            "learning_rate": positive("learning_rate", self.learning_rate),
-            "betas": tuple(real("Each of betas", beta, low=0, high=1) for beta in self.betas),
-            "ramp": real("ramp", self.ramp, low=0, high=1),
-            "overshoot": real("overshoot", self.overshoot, low=1),
-            "targets": None if self.targets is None else count("targets", self.targets),
-            "attack_steps": count("attack_steps", self.attack_steps),
-            "step_size": None if self.step_size is None else positive("step_size", self.step_size),
-            "smoothing": real("smoothing", self.smoothing, low=0),
-            "averaging": real("averaging", positive("averaging", self.averaging), high=1),
-            "dual_rate": positive("dual_rate", self.dual_rate),
-            "group_rate": positive("group_rate", self.group_rate),
-            "clip_norm": None if self.clip_norm is None else positive("clip_norm", self.clip_norm),
-            "validations": None if self.validations is None else count("validations", self.validations),
-        }
-        for name, value in plain.items():
-            object.__setattr__(self, name, value)
+        if self.method == "noise":
+            check_noise_threat(threat_of(self))
+        elif self.noise_std is not None:
+            raise ValueError(f"noise_std is for method='noise', not {self.method!r}.")
+        vars(self).update(_plain_numbers(self))
 
     @classmethod
     def named(cls, name: str, *, dataset: str, **changes: Any) -> "Recipe":
@@ -114,7 +132,7 @@ class Recipe:
             >>> Recipe.named("paper", dataset="cifar10", epochs=1).attack_steps
             10
         """
-        recipes = _NAMED[choice("dataset", dataset, _NAMED)]
+        recipes = NAMED[choice("dataset", dataset, NAMED)]
         return cls(**recipes[choice("recipe", name, recipes)] | changes)
 
 
@@ -128,74 +146,91 @@ def rate_factor(recipe: Recipe, progress: float) -> float:
     return _SCHEDULES[recipe.schedule](progress)
 
 
+def ramp_passed(recipe: Recipe, progress: float) -> float:
+    """The share of the ramp that has passed, when this share of the run has."""
+    return min(1.0, progress / recipe.ramp) if recipe.ramp else 1.0
+
+
+def completed(recipe: Recipe, model: nn.Module) -> Recipe:
+    """The recipe of a new run of this model, with no setting left open."""
+    starts_wide = recipe.method == "ibp" and not isinstance(unwrapped(model), IntervalNet)
+    defaults = _GENTLE_START if starts_wide else _USUAL_START
+    if recipe.method == "noise":
+        defaults = defaults | {"noise_std": threat_of(recipe).radius / 2}
+    changes: dict[str, Any] = {name: value for name, value in defaults.items() if getattr(recipe, name) is None}
+    return replace(recipe, **changes)
+
+
+def resumed(recipe: Recipe, stored: Recipe) -> dict[str, object]:
+    """The settings that a call asks of a stored run: those that it gives, and the run's own for the others."""
+    left_open = {name for name in (*_USUAL_START, "noise_std") if getattr(recipe, name) is None}
+    asked = as_settings(recipe)
+    return as_settings(stored) | {name: asked[name] for name in _given(recipe) - left_open}
+
+
 def as_settings(recipe: Recipe) -> dict[str, Any]:
     """The recipe as JSON holds it."""
-    return json.loads(json.dumps(vars(recipe)))
+    return json.loads(json.dumps(asdict(recipe)))
 
 
-_SCHEDULES: dict[str, Callable[[float], float]] = {  # The shares are tuned.
-    "triangle": lambda progress: min(progress / 0.15, (1 - progress) / 0.85),
-    "trapezoid": lambda progress: min(progress / 0.02, 1, (1 - progress) / 0.6),
-    "drop": lambda progress: 0.1 if progress > 0.5 else 1.0,
-    "constant": lambda _: 1.0,
-}
+def from_settings(settings: Mapping[str, Any]) -> Recipe:
+    """The recipe among stored settings. One that an older file lacks gets the value that does nothing."""
+    known = {field.name: settings[field.name] for field in fields(Recipe) if field.name in settings}
+    return Recipe(**PLAIN | {"ramp_power": 1.0, "clean_share": 0.0} | known)
 
-# Cited: for MNIST and CIFAR-10, the radii, epochs and attacks of "paper" are from the appendix of Zhang, Xiao, Sun and
-# Luo (2020), as are the defaults of p, β and α. "quick" is tuned for short runs on a CPU.
-_PAPER: dict[str, Any] = {
-    "batch_size": 64,
-    "betas": (0.9, 0.999),
-    "targets": None,
-    "random_start": False,
-    "ramp": 0,
-    "precision": "float32",
-}
-_PAPER_DIGITS = _PAPER | {
-    "epochs": 100,
-    "attack_steps": 40,
-    "step_size": 0.01,
-    "learning_rate": 5e-4,
-    "schedule": "drop",
-}
-_QUICK_DIGITS = {"epochs": 2, "batch_size": 32, "learning_rate": 4e-3, "overshoot": 1.2, "targets": 1}
-_COLOUR = {"radius": 0.031, "augment": True}
-# Tuned on held-out training images: "fast" on MNIST and on CIFAR-10, and "certified" on MNIST alone.
-_STRIDED: dict[str, Any] = {"scale_rates": True, "schedule": "trapezoid", "validations": 5, "batch_size": 64}
-_FAST_DIGITS = _STRIDED | {
-    "method": "pgd",
-    "epochs": 5,
-    "learning_rate": 0.02,
-    "attack_steps": 3,
-    "overshoot": 1.2,
-    "ramp": 0.2,
-}
-_FAST_COLOUR = _STRIDED | {"method": "fgsm", "epochs": 40, "batch_size": 128, "learning_rate": 0.02, "ramp": 0.1}
-_CERTIFIED = _STRIDED | {
-    "method": "ibp",
-    "epochs": 14,
-    "learning_rate": 0.015,
-    "overshoot": 1.1,
-    "betas": (0.9, 0.999),
-    "clip_norm": 10,
-}
-TUNED_NETWORKS = {"fast": "stridednet", "certified": "intervalnet"}
-_NAMED: dict[str, dict[str, dict[str, Any]]] = {
-    "mnist": {
-        "fast": _FAST_DIGITS | {"radius": 0.3},
-        "certified": _CERTIFIED | {"radius": 0.3},
-        "quick": _QUICK_DIGITS | {"radius": 0.3},
-        "paper": _PAPER_DIGITS | {"radius": 0.4},
-    },
-    "fashion-mnist": {
-        "fast": _FAST_DIGITS | {"radius": 0.1},
-        "certified": _CERTIFIED | {"radius": 0.1},
-        "quick": _QUICK_DIGITS | {"radius": 0.1},
-        "paper": _PAPER_DIGITS | {"radius": 0.1},
-    },
-    "cifar10": {
-        "fast": _COLOUR | _FAST_COLOUR | {"radius": 8 / 255},
-        "certified": _COLOUR | _CERTIFIED | {"radius": 8 / 255},
-        "quick": _COLOUR | {"epochs": 2, "targets": 1, "attack_steps": 2},
-        "paper": _COLOUR | _PAPER | {"epochs": 30, "attack_steps": 10, "step_size": 0.007, "learning_rate": 1e-3},
-    },
-}
+
+def _given(recipe: Recipe) -> frozenset[str]:
+    return vars(recipe)["_given"]
+
+
+def _implied_settings(recipe: Recipe) -> dict[str, object]:
+    """The settings that were left out, and whose usual default would not fit those that were given."""
+    given = _given(recipe)
+    method = recipe.method
+    if "method" not in given and given & _SMOOTHED_GDA_SETTINGS:
+        method = "smoothed-gda"
+    implied: dict[str, object] = {"method": method}
+    if "learning_rate" in given:
+        implied["scale_rates"] = False
+    if not recipe.scale_rates:
+        implied["learning_rate"] = PLAIN["learning_rate"]
+    if method != "pgd" or recipe.step_size is not None:
+        implied["overshoot"] = 1.0
+    return {name: value for name, value in implied.items() if name not in given}
+
+
+def _plain_numbers(recipe: Recipe) -> dict[str, object]:
+    """The numerical settings, checked and in Python's own types, so that they can be stored and compared."""
+    threat = threat_of(recipe)
+    if not isinstance(recipe.betas, tuple | list) or len(recipe.betas) != 2:
+        raise TypeError(f"betas must be a pair, such as (0.9, 0.999), not {recipe.betas!r}.")
+    numbers: dict[str, object] = {
+        "radius": threat.radii,
+        "bounds": threat.bounds,
+        "betas": tuple(_share("Each of betas", beta) for beta in recipe.betas),
+        "batch_size": count("batch_size", recipe.batch_size),
+        "attack_steps": count("attack_steps", recipe.attack_steps),
+        "overshoot": real("overshoot", recipe.overshoot, low=1),
+        "smoothing": real("smoothing", recipe.smoothing, low=0),
+        "averaging": _share("averaging", positive("averaging", recipe.averaging)),
+    }
+    for name in ("epochs", "learning_rate", "dual_rate", "group_rate"):
+        numbers[name] = positive(name, getattr(recipe, name))
+    optional: dict[str, Callable[[str, object], float]] = {
+        "clip_norm": positive,
+        "ramp": _share,
+        "ramp_power": positive,
+        "clean_share": _share,
+        "targets": count,
+        "step_size": positive,
+        "noise_std": positive,
+        "validations": count,
+    }
+    for name, check in optional.items():
+        if getattr(recipe, name) is not None:
+            numbers[name] = check(name, getattr(recipe, name))
+    return numbers
+
+
+def _share(name: str, value: object) -> float:
+    return real(name, value, low=0, high=1)

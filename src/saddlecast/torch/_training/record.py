@@ -10,12 +10,13 @@ from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
 from saddlecast._io.storage import PathLike, read_document, write_document
 
-from .recipes import Recipe, as_settings
+from .recipes import Recipe, as_settings, from_settings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 RECORD = "training.json"
+_VERSION = 3
 
 
 class Validation(NamedTuple):
@@ -31,7 +32,7 @@ class Training:
     """The record of a run.
 
     Attributes:
-        recipe: Its settings.
+        recipe: Its settings, with none left open.
         seed: The seed that repeats it.
         losses: For each step, the batch's mean cross-entropy on each image's worst attack, or its bound.
         validations: The checks on held-out images, in order.
@@ -39,8 +40,9 @@ class Training:
         seconds: The time spent, over all resumptions.
         status: `"ok"`, `"stopped"` or `"diverged"`.
         message: The same in a sentence.
-        scores: For each validation, the accuracy by which the weights are chosen. It is the PGD-20 accuracy, or the
-            certified one for `"ibp"`, and that of the worst class or group if the recipe trains for it.
+        scores: For each validation, the accuracy by which the weights are chosen. It is the PGD-20 accuracy, the
+            certified one for `"ibp"`, or that under noise for `"noise"`. If the recipe trains for the worst class or
+            group, it is that one's.
         group_weights: The last weight of each class or group, if the recipe trains for the worst.
     """
 
@@ -78,7 +80,7 @@ def write_record(folder: Path, training: Training) -> None:
         "validations": [check._asdict() for check in training.validations],
         "losses": training.losses.tolist(),
     }
-    write_document(folder / RECORD, "training", 2, content)
+    write_document(folder / RECORD, "training", _VERSION, content)
 
 
 def read_record(folder: PathLike) -> Training:
@@ -86,9 +88,9 @@ def read_record(folder: PathLike) -> Training:
     path = Path(folder) / RECORD
     if not path.is_file():
         raise FileNotFoundError(f"There is no {path}. Name the folder that a training run wrote.")
-    stored = read_document(path, "training", 2)
+    stored = read_document(path, "training", _VERSION)
     try:
-        stored["recipe"] = Recipe(**stored["recipe"])
+        stored["recipe"] = from_settings(stored["recipe"])
         stored["losses"] = np.array(stored["losses"], dtype=float)
         stored["validations"] = tuple(Validation(**check) for check in stored["validations"])
         stored["scores"] = tuple(stored.get("scores", (check.pgd_accuracy for check in stored["validations"])))

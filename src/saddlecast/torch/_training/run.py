@@ -2,20 +2,44 @@
 
 import copy
 import time
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from saddlecast._core.outcome import Status, warn
-from saddlecast.torch._files import CHECKPOINT, NETWORK, read_tree, write_network, write_tree
+from saddlecast.torch._files import CHECKPOINT, Tree, write_network, write_tree
 
-from .recipes import Recipe, as_settings
+from .folder import RunFolder
+from .recipes import Recipe, as_settings, from_settings, resumed
 from .record import Training, Validation, write_record
 from .stepper import Stepper
-from .validation import score_name
+from .validation import HeldOutAccuracy, score_name
+
+
+@dataclass(frozen=True)
+class RunIdentity:
+    """What, beside its recipe, makes a run the same run: its seed, and digests of its data and of their groups."""
+
+    seed: int
+    data: str
+    groups: str | None
+
+
+def check_same_run(stored: Tree, recipe: Recipe, identity: RunIdentity, source: Path) -> None:
+    """Refuse to resume a checkpoint with these stored settings, if the call asks for others."""
+    own_recipe = from_settings(stored)
+    before = stored | as_settings(own_recipe)
+    asked = resumed(recipe, own_recipe) | asdict(identity)
+    changes = [
+        f"{name} was {before.get(name)!r} and is now {value!r}"
+        for name, value in asked.items()
+        if before.get(name) != value
+    ]
+    if changes:
+        raise ValueError(f"{source} is from another run: {'; '.join(changes)}. Change back, or use a new folder.")
 
 
 @dataclass
@@ -23,16 +47,20 @@ class TrainingState:
     """A run's history and best weights, and its files."""
 
     stepper: Stepper
-    settings: dict[str, Any]
+    identity: RunIdentity
     total: int
-    folder: Path | None
+    folder: RunFolder | None
     losses: list[float] = field(default_factory=list)
     validations: list[Validation] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
-    best_weights: dict[str, Any] | None = None
+    best_weights: dict[str, Tensor] | None = None
     collapsed_at: int | None = None
     started_at: float = field(default_factory=time.monotonic)
     saved_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.stepper.recipe
 
     @property
     def step(self) -> int:
@@ -44,27 +72,22 @@ class TrainingState:
         checks = zip(self.scores, self.validations, strict=True)
         return max(checks, key=lambda each: (each[0], each[1].clean_accuracy, each[1].step), default=None)
 
-    def add_validation(self, clean: float, attacked: float, score: float) -> None:
-        self.validations.append(Validation(self.step, clean, attacked))
-        self.scores.append(score)
-        if self.best == (score, self.validations[-1]):
+    def add_validation(self, accuracy: HeldOutAccuracy) -> None:
+        self.validations.append(Validation(self.step, accuracy.clean, accuracy.attacked))
+        self.scores.append(accuracy.score)
+        if self.best == (accuracy.score, self.validations[-1]):
             self.best_weights = copy.deepcopy(self.stepper.model.state_dict())
 
     def progress_text(self) -> str:
-        robust = f", validation {score_name(self.stepper.recipe)} {self.scores[-1]:.1%}" if self.scores else ""
+        if not self.losses:
+            return ""
+        robust = f", validation {score_name(self.recipe)} {self.scores[-1]:.1%}" if self.scores else ""
         return f"loss {np.mean(self.losses[-50:]):.3f}{robust}"
 
-    def restore(self, saved: dict[str, Any], source: Path) -> None:
-        before = as_settings(Recipe(radius=0)) | saved["run"]  # Version 1 lacks the newer settings.
-        changed = [
-            f"{name} was {before.get(name)!r} and is now {value!r}"
-            for name, value in self.settings.items()
-            if before.get(name) != value
-        ]
-        if changed:
-            raise ValueError(f"{source} is from another run: {'; '.join(changed)}. Change back, or use a new folder.")
+    def restore(self, saved: Tree, source: Path) -> None:
         self.stepper.load_state_dict(saved["state"], source)
-        self.losses, self.best_weights = saved["losses"].tolist(), saved["best_weights"]
+        self.losses = saved["losses"].tolist()
+        self.best_weights = saved["best_weights"]
         self.validations = [Validation(*check) for check in saved["validations"]]
         self.scores = saved.get("scores", [check.pgd_accuracy for check in self.validations])
         self.collapsed_at = saved.get("collapsed_at")
@@ -73,29 +96,33 @@ class TrainingState:
     def save(self, status: Status) -> None:
         """Write the checkpoint, and then the two files that can be made again from it."""
         if self.folder is not None:
-            state, record = self.stepper.state_dict(), self.record(status)
-            checkpoint = {
-                "run": self.settings,
-                "state": state,
-                "best_weights": self.best_weights,
-                "losses": torch.from_numpy(record.losses),
-                "validations": self.validations,
-                "scores": self.scores,
-                "collapsed_at": self.collapsed_at,
-                "seconds": record.seconds,
-            }
-            write_tree(self.folder / CHECKPOINT, "checkpoint", checkpoint)
-            kept = self.best_weights or state["weights"]
-            write_network(self.folder, self.stepper.model, kept, as_settings(record.recipe))
-            write_record(self.folder, record)
+            self._write(self.folder, self.record(status))
         self.saved_at = time.monotonic()
+
+    def _write(self, folder: RunFolder, record: Training) -> None:
+        state = self.stepper.state_dict()
+        checkpoint = {
+            "run": as_settings(self.recipe) | asdict(self.identity),
+            "state": state,
+            "best_weights": self.best_weights,
+            "losses": torch.from_numpy(record.losses),
+            "validations": self.validations,
+            "scores": self.scores,
+            "collapsed_at": self.collapsed_at,
+            "seconds": record.seconds,
+        }
+        write_tree(folder.path / CHECKPOINT, "checkpoint", checkpoint)
+        folder.remove_outdated()
+        write_network(folder.path, self.stepper.model, self.best_weights or state["weights"], as_settings(self.recipe))
+        write_record(folder.path, record)
 
     def finish(self, status: Status) -> Training:
         record = self.record(status)
         if status == Status.DIVERGED:  # The last checkpoint stays: the state that has just failed is of no use.
             warn(record.message)
             if self.folder is not None:
-                write_record(self.folder, record)
+                self.folder.remove_outdated()
+                write_record(self.folder.path, record)
         else:
             self.save(status)
         if self.best_weights:
@@ -113,13 +140,13 @@ class TrainingState:
         if kept:
             message += (
                 f" Kept step {kept.step:,}, with {kept.clean_accuracy:.1%} clean and {score:.1%} "
-                f"{score_name(self.stepper.recipe)} accuracy in validation."
+                f"{score_name(self.recipe)} accuracy in validation."
             )
         if self.collapsed_at is not None:
             message += f" {collapse_message(self.collapsed_at)}"
         return Training(
-            recipe=self.stepper.recipe,
-            seed=self.settings["seed"],
+            recipe=self.recipe,
+            seed=self.identity.seed,
             losses=np.array(self.losses),
             validations=tuple(self.validations),
             kept_step=kept.step if kept else self.step,
@@ -137,15 +164,3 @@ def collapse_message(step: int) -> str:
         f"One-step training had collapsed by step {step:,}: the network withstands FGSM but not PGD. "
         "Train with the method 'pgd' and two or three attack steps."
     )
-
-
-def checkpoint_in(folder: Path, resume: bool) -> dict[str, Any] | None:
-    """The checkpoint to go on from, if any, refusing a folder in which an earlier run would be overwritten."""
-    if (folder / CHECKPOINT).exists():
-        if resume:
-            return read_tree(folder / CHECKPOINT, "checkpoint")
-        raise FileExistsError(f"{folder} already holds a run. Resume it, or choose another folder.")
-    if (folder / NETWORK).exists():
-        raise FileExistsError(f"{folder} holds a network but no checkpoint to resume from. Choose another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    return None

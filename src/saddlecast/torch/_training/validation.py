@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,15 @@ from saddlecast.torch._verification.certification import least_margins
 from .recipes import Recipe, threat_of
 
 _BATCH_SIZE = 128  # Fixed, since each batch seeds its own random starts.
+_NOISE_DRAWS = 16  # Heuristic: less work than PGD-20.
+
+
+class HeldOutAccuracy(NamedTuple):
+    """Accuracy when clean and under PGD-20, and the one that `score_name` names."""
+
+    clean: float
+    attacked: float
+    score: float
 
 
 def check_data(
@@ -35,43 +45,67 @@ def check_data(
                 check_labels(labels, logits.shape[1], name)
 
 
-def validate(model: nn.Module, recipe: Recipe, data: Data, groups: Tensor | None) -> tuple[float, float, float]:
-    """Clean and PGD-20 accuracy, and the score that `score_name` names. The processes share the batches."""
-    sharded = isinstance(getattr(data, "sampler", None), DistributedSampler)
-    rows, start = [], 0
+def validate(model: nn.Module, recipe: Recipe, data: Data, groups: Tensor | None) -> HeldOutAccuracy:
+    """Judge the network on held-out images, whose `groups` are the user's own. The processes share the batches."""
+    is_sharded = isinstance(getattr(data, "sampler", None), DistributedSampler)
+    rows = []
+    end = 0
     with attacking(model, threat_of(recipe)) as attacker:
         for index, (images, labels) in enumerate(in_batches(data, _BATCH_SIZE)):
-            start += len(labels)
-            if sharded or index % _distributed.world_size() == _distributed.rank():
-                batch = attacker.prepare(images, labels)
-                robust = _withstands_pgd(attacker, batch, index)
-                scored = least_margins(attacker, batch) > 0 if recipe.method == "ibp" else robust
-                members = labels * (recipe.worst == "class") if groups is None else groups[start - len(labels) : start]
-                columns = is_correct(batch[2], batch[1]), robust, scored, members
-                rows.append(torch.stack([column.cpu().long() for column in columns], dim=1))
-    clean, robust, scored, members = torch.cat(list(itertools.chain(*_distributed.all_gather(rows)))).T
-    by_group = members.bincount(scored.double()) / members.bincount()
-    return clean.double().mean().item(), robust.double().mean().item(), by_group.nan_to_num(1).min().item()
+            start, end = end, end + len(labels)
+            if not is_sharded and index % _distributed.world_size() != _distributed.rank():
+                continue
+            if groups is not None:
+                members = groups[start:end]
+            else:
+                members = labels if recipe.worst == "class" else torch.zeros_like(labels)
+            columns = [*_outcomes(attacker, attacker.prepare(images, labels), recipe, index), members]
+            rows.append(torch.stack([column.cpu().double() for column in columns], dim=1))
+    clean, robust, scores, members = torch.cat(list(itertools.chain(*_distributed.all_gather(rows)))).T
+    by_group = members.long().bincount(scores) / members.long().bincount()
+    return HeldOutAccuracy(clean.mean().item(), robust.mean().item(), by_group.nan_to_num(1).min().item())
+
+
+def _outcomes(attacker: Attacker, batch: CleanBatch, recipe: Recipe, seed: int) -> tuple[Tensor, Tensor, Tensor]:
+    """For each image: whether it is right when clean, whether it withstands PGD-20, and its score."""
+    robust = _withstands_pgd(attacker, batch, seed)
+    if recipe.method == "ibp":
+        score = least_margins(attacker, batch) > 0
+    elif recipe.noise_std is not None:
+        score = _share_right_under_noise(attacker, batch, recipe.noise_std, seed)
+    else:
+        score = robust
+    return is_correct(batch.logits, batch.labels), robust, score
 
 
 def score_name(recipe: Recipe) -> str:
     """What validation maximises: the accuracy that the recipe trains for."""
-    kind = "certified" if recipe.method == "ibp" else "PGD-20"
+    kind = {"ibp": "certified", "noise": "noisy"}.get(recipe.method, "PGD-20")
     return f"worst-{recipe.worst} {kind}" if recipe.worst else kind
 
 
 def has_collapsed(model: nn.Module, threat: ThreatModel, images: Tensor, labels: Tensor) -> bool:
     """Whether the network withstands one step of an attack far better than twenty (catastrophic overfitting)."""
     with attacking(model, threat) as attacker:
-        images, labels, _ = batch = attacker.prepare(images, labels)
-        one_step = attacker.classifier.is_correct(attacker.ascend(images, labels, [threat.radius]), labels)
-        broken = one_step & ~_withstands_pgd(attacker, batch, 0)
-    gap, total = map(sum, zip(*_distributed.all_gather((int(broken.sum()), len(labels))), strict=True))
+        batch = attacker.prepare(images, labels)
+        after_one_step = attacker.ascend(batch.images, batch.labels, [threat.radius])
+        withstands_one_step = attacker.classifier.is_correct(after_one_step, batch.labels)
+        broken = withstands_one_step & ~_withstands_pgd(attacker, batch, 0)
+    gap = sum(_distributed.all_gather(int(broken.sum())))
+    total = sum(_distributed.all_gather(len(labels)))
     return gap > max(4, total / 4)  # Heuristic: in a sound run the two accuracies differ by a few points.
 
 
 def _withstands_pgd(attacker: Attacker, batch: CleanBatch, seed: int) -> Tensor:
-    images, labels, logits = batch
     sizes = step_sizes(attacker.threat, 20, None)
-    attacked = attacker.with_restarts(batch, sizes, [None], attacker.generator(seed, images))
-    return is_correct(logits, labels) & attacker.classifier.is_correct(attacked, labels)
+    attacked = attacker.with_restarts(batch, sizes, [None], attacker.generator(seed, batch.images))
+    return is_correct(batch.logits, batch.labels) & attacker.classifier.is_correct(attacked, batch.labels)
+
+
+def _share_right_under_noise(attacker: Attacker, batch: CleanBatch, noise_std: float, seed: int) -> Tensor:
+    generator = attacker.generator(seed, batch.images)
+    right = []
+    for _ in range(_NOISE_DRAWS):
+        noise = torch.empty_like(batch.images).normal_(std=noise_std, generator=generator)
+        right.append(attacker.classifier.is_correct(batch.images + noise, batch.labels))
+    return torch.stack(right).float().mean(0)

@@ -7,22 +7,28 @@ from torch import nn
 from saddlecast._core.outcome import ComputationError
 from saddlecast.torch import _distributed
 from saddlecast.torch._data.image_sets import ImageSet, ImageSource, record_images
+from saddlecast.torch._files import CHECKPOINT, stored_version
 from saddlecast.torch._networks import new_network
 from saddlecast.torch._reports.findings import examine
-from saddlecast.torch._reports.page import NetworkReport
+from saddlecast.torch._reports.page import REPORT_FILES, NetworkReport
+from saddlecast.torch._training.folder import RunFolder
 from saddlecast.torch._training.loop import train
-from saddlecast.torch._training.recipes import TUNED_NETWORKS, Recipe
+from saddlecast.torch._training.named_recipes import TUNED_NETWORKS
+from saddlecast.torch._training.objective import TARGETED_METHODS
+from saddlecast.torch._training.recipes import Recipe, threat_of
 from saddlecast.torch._training.record import Training
 
 from .own_models import build_model, read_weights
 from .shared import NetworkOptions, check_fit, read_runs, usual_radii
+
+_FAST_BY_DEFAULT_SINCE = 3  # A checkpoint of an earlier version was written while `quick` was the default.
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainNetworkOptions(NetworkOptions):
     """The command's options. One that is named after a field of `Recipe` changes that field, unless it is `None`."""
 
-    recipe: str
+    recipe: str | None
     network: str | None
     validation_images: int
     resume: bool
@@ -76,9 +82,12 @@ def train_network(options: TrainNetworkOptions) -> TrainedNetwork | None:
     device = _distributed.resolve_device(options.device)
     read_runs(options.compare)  # A wrong folder should not come to light only after the training.
 
+    _distributed.join_group(device)
+    name = options.recipe or _distributed.from_rank_zero(lambda: _default_recipe(options))
+
     images = source.read("train")
-    recipe = _recipe(options, source, images)
-    model = _starting_model(options, recipe, images).to(device)
+    recipe = _recipe(name, options, source, images)
+    model = _starting_model(name, options, recipe, images).to(device)
     images = images.in_order_of(model)
     source = source.like(images)
     test = source.read("test").sample(options.test_images)
@@ -86,18 +95,14 @@ def train_network(options: TrainNetworkOptions) -> TrainedNetwork | None:
     training, validation = images.split(min(options.validation_images, len(images) // 10))
     del images  # The two parts are copies.
 
-    _distributed.join_group(device)
     _distributed.from_rank_zero(options.prepare_out)
-    _distributed.from_rank_zero(lambda: record_images(options.out, source))
-    run = train(
-        model,
-        training.data,
-        recipe,
-        validation=validation.data if len(validation) else None,
-        folder=options.out,
-        resume=options.resume,
-        seed=options.seed,
-    )
+    folder = RunFolder(options.out, outdated=REPORT_FILES)
+    held_out = validation.data if len(validation) else None
+    with folder.claimed():
+        _distributed.from_rank_zero(lambda: record_images(options.out, source))
+        run = train(
+            model, training.data, recipe, validation=held_out, folder=folder, resume=options.resume, seed=options.seed
+        )
     if not run.success:
         raise ComputationError("Training diverged, so there is no report.")
     if _distributed.rank() != 0:
@@ -113,22 +118,36 @@ def _check_options(options: TrainNetworkOptions, source: ImageSource) -> None:
         raise ValueError("The recipes have no radius for your own images or for the l2 norm. Give one with --radius.")
 
 
-def _recipe(options: TrainNetworkOptions, source: ImageSource, images: ImageSet) -> Recipe:
+def _default_recipe(options: TrainNetworkOptions) -> str:
+    """`fast`, unless the options or the run to resume belong to another recipe."""
+    checkpoint = options.out / CHECKPOINT
+    if options.resume and checkpoint.exists() and stored_version(checkpoint, "checkpoint") < _FAST_BY_DEFAULT_SINCE:
+        return "quick"
+    if options.method is None:
+        return "fast" if options.smoothing is None and options.targets is None else "quick"
+    if options.method in TARGETED_METHODS:
+        return "quick"
+    return "certified" if options.method == "ibp" else "fast"
+
+
+def _recipe(name: str, options: TrainNetworkOptions, source: ImageSource, images: ImageSet) -> Recipe:
     """The named recipe with the user's changes. Own images take that of MNIST if they are grey, or else CIFAR-10's."""
+    changes = options.recipe_changes
+    if options.learning_rate is not None and options.recipe is None:
+        changes["scale_rates"] = False  # As in `Recipe`, a rate that is given holds for every layer.
     if not source.is_own:
-        return Recipe.named(options.recipe, dataset=source.dataset, **options.recipe_changes)
+        return Recipe.named(name, dataset=source.dataset, **changes)
     nearest = "mnist" if images.shape[0] == 1 else "cifar10"
     # No augmentation, since the images may not survive a mirror.
-    return Recipe.named(options.recipe, dataset=nearest, augment=False, **options.recipe_changes)
+    return Recipe.named(name, dataset=nearest, augment=False, **changes)
 
 
-def _starting_model(options: TrainNetworkOptions, recipe: Recipe, images: ImageSet) -> nn.Module:
+def _starting_model(recipe_name: str, options: TrainNetworkOptions, recipe: Recipe, images: ImageSet) -> nn.Module:
     if options.builder:
         model = build_model(options.builder, images.classes, seed=options.seed)
     else:
-        tuned = TUNED_NETWORKS.get("certified" if recipe.method == "ibp" else options.recipe)
-        name = options.network or tuned
-        model = new_network(name, images.shape, images.classes, seed=options.seed, radius=recipe.radius)
+        name = options.network or TUNED_NETWORKS.get("certified" if recipe.method == "ibp" else recipe_name)
+        model = new_network(name, images.shape, images.classes, seed=options.seed, radius=threat_of(recipe).radius)
     if options.weights:
         read_weights(model, options.weights)
     return model
