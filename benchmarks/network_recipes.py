@@ -11,17 +11,12 @@ from functools import partial
 
 import numpy as np
 import torch
+from _networks import drawn
 from _timing import timed
 
 from saddlecast.torch import Recipe, certify, evaluate, read_images, train
 from saddlecast.torch._networks import new_network
 from saddlecast.torch._training.named_recipes import TUNED_NETWORKS
-
-
-def drawn(images, labels, number):
-    """The rest, and the images that the commands hold out."""
-    order = torch.from_numpy(np.random.RandomState(0).permutation(len(images)))
-    return [(images[rows], labels[rows]) for rows in (order[number:].sort().values, order[:number].sort().values)]
 
 
 def main(name, dataset, folder, out, epochs, attacked):

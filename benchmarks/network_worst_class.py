@@ -27,7 +27,7 @@ def accuracies(training, test, worst, rate, seed):
     """The clean, the robust and the worst class's robust accuracy."""
     torch.manual_seed(seed)
     model = nn.Sequential(Normalize(mean=0.13, std=0.25), nn.Linear(100, 32), nn.ReLU(), nn.Linear(32, 10))
-    settings = {"epochs": 1, "batch_size": 100, "attack_steps": 2, "schedule": "trapezoid", "ramp": 0}
+    settings = {"epochs": 1, "batch_size": 100, "attack_steps": 2, "overshoot": 1, "ramp": 0}
     train(model, training, Recipe(radius=0.1, method="pgd", learning_rate=rate, worst=worst, **settings), seed=seed)
     result = evaluate(model, test, radius=0.1, norm="linf", attacks=["pgd"], steps=20, batch_size=2000)
     by_class = np.bincount(test[1], result.robust) / np.bincount(test[1])

@@ -9,14 +9,14 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from saddlecast.torch import IntervalNet, Recipe, RobustLoss, certify, train
-from saddlecast.torch._training.recipes import as_settings, completed, from_settings
+from saddlecast.torch._training.recipes import adapted, as_settings, from_settings
 
 MODEL = nn.Identity()
 
 
 def test_the_defaults_are_the_fast_recipe_but_for_its_length():
     fast = Recipe.named("fast", dataset="mnist", epochs=10, validations=None)
-    assert completed(Recipe(radius=0.3), MODEL) == completed(fast, MODEL)
+    assert Recipe(radius=0.3) == fast
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_the_quick_recipe_is_that_of_a_stored_command():
     path = Path(__file__).parents[2] / "stored/0.2.0/networks/command/training.json"
     stored = from_settings(json.loads(path.read_bytes())["recipe"])
     options = {name: getattr(stored, name) for name in ("radius", "epochs", "batch_size", "learning_rate", "precision")}
-    assert completed(Recipe.named("quick", dataset="mnist", **options), MODEL) == stored
+    assert Recipe.named("quick", dataset="mnist", **options) == stored
 
 
 def test_a_resumed_run_takes_the_settings_that_the_call_leaves_out(few, tmp_path):
@@ -63,7 +63,7 @@ def test_only_interval_training_of_an_ordinary_network_starts_gently():
     bounded = dataclasses.replace(Recipe(radius=0.1), method="ibp")
     certified = Recipe.named("certified", dataset="mnist")
     cases = [(bounded, MODEL), (certified, MODEL), (certified, IntervalNet((1, 8, 8))), (Recipe(radius=0.1), MODEL)]
-    assert [completed(*case).clean_share for case in cases] == [0.5, 0.5, 0, 0]
+    assert [adapted(*case).clean_share for case in cases] == [0.5, 0.5, 0, 0]
 
 
 def test_the_clean_share_mixes_the_two_losses():

@@ -25,7 +25,7 @@ from saddlecast.torch._wrappers import set_mode
 from .batches import Batches, fork_generators
 from .folder import RunFolder
 from .groups import Memberships, memberships
-from .recipes import Recipe, completed, from_settings, threat_of
+from .recipes import Recipe, adapted, from_settings, threat_of
 from .record import Training
 from .run import RunIdentity, TrainingState, check_same_run, collapse_message
 from .stepper import Stepper, device_of, has_batch_norm, start_training
@@ -84,7 +84,7 @@ def train(
 
     with claim, fork_generators(device), torch.inference_mode(False), torch.enable_grad():
         saved = files.checkpoint(resume=resume) if files else None
-        settled = from_settings(saved["run"]) if saved else completed(recipe, model)
+        settled = from_settings(saved["run"]) if saved else adapted(recipe, model)
         seed = _seed(seed, saved)
         least_images = 2 if has_batch_norm(model) else 1
         batches = Batches(data, batch_size=settled.batch_size, seed=seed, device=device, least=least_images)

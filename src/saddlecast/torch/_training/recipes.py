@@ -26,7 +26,11 @@ _SMOOTHED_GDA_SETTINGS = {"targets", "smoothing", "averaging", "dual_rate"}
 # quickest way to narrow it is to switch every unit off. A slow start and a clean loss prevent that, as in Gowal and
 # others (2018). Tuned on held-out images.
 _USUAL_START = {"ramp": 0.2, "ramp_power": 1.0, "clean_share": 0.0}
-_GENTLE_START = {"ramp": 0.5, "ramp_power": 2.0, "clean_share": 0.5}
+_GENTLE_START = {"ramp": 0.3, "ramp_power": 2.0, "clean_share": 0.5}
+
+
+class _MethodDefault(float):
+    """A setting that the method filled in. It is filled in anew if `dataclasses.replace` changes the method."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +58,7 @@ class Recipe:
         ramp: The share of the run over which the radius grows from 0. By default 0.2.
         ramp_power: Meanwhile the radius grows as this power of time. By default 1.
         clean_share: c, for a loss of c·(clean) + (1 − c)·(attacked). It falls from 1 to c during the ramp. By default
-            there is no clean loss. For `"ibp"` on any network but `IntervalNet`, these three default to 0.5, 2 and 0.5.
+            there is no clean loss. For `"ibp"` on any network but `IntervalNet`, these three default to 0.3, 2 and 0.5.
         overshoot: Training attacks at this multiple of `radius`, which makes up for their few steps. The default is
             1 for methods other than `"pgd"`, and with a `step_size`.
         targets: How many of the likeliest wrong classes to attack towards, or `None` for all.
@@ -117,9 +121,9 @@ class Recipe:
             choice("worst", self.worst, ("class", "group"))
         if self.method == "noise":
             check_noise_threat(threat_of(self))
-        elif self.noise_std is not None:
+        elif not _is_open(self, "noise_std"):
             raise ValueError(f"noise_std is for method='noise', not {self.method!r}.")
-        vars(self).update(_plain_numbers(self))
+        vars(self).update(_plain_numbers(self) | _method_defaults(self))
 
     @classmethod
     def named(cls, name: str, *, dataset: str, **changes: Any) -> "Recipe":
@@ -151,21 +155,19 @@ def ramp_passed(recipe: Recipe, progress: float) -> float:
     return min(1.0, progress / recipe.ramp) if recipe.ramp else 1.0
 
 
-def completed(recipe: Recipe, model: nn.Module) -> Recipe:
-    """The recipe of a new run of this model, with no setting left open."""
-    starts_wide = recipe.method == "ibp" and not isinstance(unwrapped(model), IntervalNet)
-    defaults = _GENTLE_START if starts_wide else _USUAL_START
-    if recipe.method == "noise":
-        defaults = defaults | {"noise_std": threat_of(recipe).radius / 2}
-    changes: dict[str, Any] = {name: value for name, value in defaults.items() if getattr(recipe, name) is None}
+def adapted(recipe: Recipe, model: nn.Module) -> Recipe:
+    """The recipe of a new run of this model. `IntervalNet` starts with narrow intervals, and needs no gentle start."""
+    if not isinstance(unwrapped(model), IntervalNet):
+        return recipe
+    changes: dict[str, Any] = {name: value for name, value in _USUAL_START.items() if _is_open(recipe, name)}
     return replace(recipe, **changes)
 
 
 def resumed(recipe: Recipe, stored: Recipe) -> dict[str, object]:
     """The settings that a call asks of a stored run: those that it gives, and the run's own for the others."""
-    left_open = {name for name in (*_USUAL_START, "noise_std") if getattr(recipe, name) is None}
     asked = as_settings(recipe)
-    return as_settings(stored) | {name: asked[name] for name in _given(recipe) - left_open}
+    given = [name for name in _given(recipe) if not isinstance(getattr(recipe, name), _MethodDefault)]
+    return as_settings(stored) | {name: asked[name] for name in given}
 
 
 def as_settings(recipe: Recipe) -> dict[str, Any]:
@@ -181,6 +183,18 @@ def from_settings(settings: Mapping[str, Any]) -> Recipe:
 
 def _given(recipe: Recipe) -> frozenset[str]:
     return vars(recipe)["_given"]
+
+
+def _is_open(recipe: Recipe, name: str) -> bool:
+    return isinstance(getattr(recipe, name), _MethodDefault | None)
+
+
+def _method_defaults(recipe: Recipe) -> dict[str, float | None]:
+    """The method's values for the settings that are left to it."""
+    start = _GENTLE_START if recipe.method == "ibp" else _USUAL_START
+    defaults: dict[str, float | None] = {name: _MethodDefault(value) for name, value in start.items()}
+    defaults["noise_std"] = _MethodDefault(threat_of(recipe).radius / 2) if recipe.method == "noise" else None
+    return {name: value for name, value in defaults.items() if _is_open(recipe, name)}
 
 
 def _implied_settings(recipe: Recipe) -> dict[str, object]:

@@ -32,7 +32,7 @@ class Training:
     """The record of a run.
 
     Attributes:
-        recipe: Its settings, with none left open.
+        recipe: Its settings.
         seed: The seed that repeats it.
         losses: For each step, the batch's mean cross-entropy on each image's worst attack, or its bound.
         validations: The checks on held-out images, in order.

@@ -22,7 +22,7 @@ from .recipes import Recipe, ramp_passed, rate_factor, threat_of
 
 
 class Stepper:
-    """A model, and the loss and the optimizer that a completed recipe gives it."""
+    """A model, and the loss and the optimizer that a recipe gives it."""
 
     def __init__(self, model: nn.Module, recipe: Recipe, optimizer: Optimizer | None) -> None:
         self.model = unwrapped(model)
