@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from saddlecast._core.checks import Array
 
@@ -16,6 +16,7 @@ FACTORS = np.array([1, 1.4, 2, 2.8, 4, 6.3, 10])
 
 _TITLE = "Would more rows help?"
 _STATED = np.isin(FACTORS, (2, 4, 10))
+_LEAST_SPAN = 0.12  # Of a plot's axis, relative to the error, so that a small gain looks small.
 _NEGLIGIBLE = 0.02  # A gain that is under this share of the error, even with its own standard error, is no gain.
 
 
@@ -33,6 +34,11 @@ MEMORISED = NoEstimate(
     "The model all but memorises its rows. Many more should help, but these rows cannot tell by how much. "
     "With a larger ridge or radius they could."
 )
+SEPARABLE = NoEstimate(
+    "These rows can be separated even under the attack, so they cannot tell what more would gain. "
+    "With a ridge they could."
+)
+TOO_FEW = NoEstimate("There are too few rows to estimate what more would gain.")
 TOO_LARGE = NoEstimate("The model has too many weights for this report to estimate what more rows would gain.")
 
 
@@ -47,9 +53,15 @@ class Gains:
     training: Array
     gain_error: Array
     by_folds: bool
+    remark: str = ""
+    """What the reader must know first."""
 
     @property
     def sentence(self) -> str:
+        return f"{self.remark} {self._finding}".strip()
+
+    @property
+    def _finding(self) -> str:
         gains = self.new[0] - self.new
         if gains[-1] + self.gain_error[-1] <= _NEGLIGIBLE * self.new[0]:
             most = self._amount(max(gains[-1], 0.0) + 2 * self.gain_error[-1]) + self._unit
@@ -64,8 +76,11 @@ class Gains:
         figure, (ax,) = panels()
         draw_against_rows(ax, self.rows * FACTORS, self.new, self.training, 2 * self.gain_error)
         ax.set_ylabel(self.name)
+        low, high = ax.get_ylim()
+        margin = max(_LEAST_SPAN * self.new[0] - (high - low), 0) / 2
+        ax.set_ylim(max(low - margin, 0), high + margin)
         if self.is_rate:
-            ax.yaxis.set_major_formatter(PercentFormatter(1.0))
+            ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.3g}%"))
         source = "ten folds" if self.by_folds else "leaving each row out in turn"
         caption = (
             f"The exact fit at the same attack and ridge, estimated by {source}. The two errors close in on each "
@@ -85,10 +100,11 @@ class Gains:
         return " points" if self.is_rate else ""
 
     def _amount(self, gain: float) -> str:
-        """In percentage points of a rate, and otherwise as a share of today's error."""
-        percent = 100 * gain if self.is_rate else 100 * gain / (self.new[0] or 1.0)
-        digits = 0 if abs(percent) >= 10 else 1 if abs(percent) >= 0.1 else 2
-        return f"{round(percent, digits) + 0.0:.{digits}f}{'' if self.is_rate else '%'}"
+        """In percentage points of a rate, or as a share of today's error. The largest gain decides the digits."""
+        unit = 0.01 if self.is_rate else 0.01 * (self.new[0] or 1.0)
+        largest = (abs(self.new[0] - self.new[-1]) + self.gain_error[-1]) / unit
+        digits = 0 if largest >= 10 else 1 if largest >= 0.5 else 2
+        return f"{round(gain / unit, digits) + 0.0:.{digits}f}{'' if self.is_rate else '%'}"
 
     def _level(self, error: float) -> str:
         return f"{error:.1%}" if self.is_rate else f"{error:.4g}"

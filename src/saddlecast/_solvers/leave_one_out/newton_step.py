@@ -46,11 +46,6 @@ class Linearisation:
     def variables(self) -> int:
         return self._basis.shape[1]
 
-    @property
-    def work(self) -> float:
-        """The floating-point operations of `left_out`."""
-        return 2.0 * self.task.size * (self._derivatives.roots.shape[1] + 1) * self.variables**2
-
     def terms(self, contrasts: Contrasts) -> Array:
         return np.hstack([contrasts.trained, contrasts.clean]) if self.task.clean_share else contrasts.trained
 

@@ -10,7 +10,8 @@ must end there too. Its excess E = R − T − O is taken to fall as it does in 
 With a ridge λ this is true of the objective, and part of the objective's gain is only a smaller penalty. The penalty is
 ∂objective/∂log λ, so both losses end higher by −∂O/∂log λ, which costs a second fit.
 
-Every other figure is read at the point between the fitted and the left-out contrasts where the loss is R(f) or T(f).
+Every other figure's limit is read at the point between the fitted and the left-out contrasts where the loss has its own
+limit, and is approached at the same rates.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +26,7 @@ from saddlecast._core.checks import Array
 
 from .newton_step import Linearisation
 from .refits import FOLDS, folded
-from .task import Contrasts, Task
+from .task import Contrasts, Scorecard, Task
 
 # The ratio T/R says how far to trust the law. Both limits come from benchmarks/sample_size_real.py.
 _SOUND_RATIO = 1 / 3
@@ -37,7 +38,12 @@ _HIGH_LEVERAGE = 0.9
 _MOST_HIGH_LEVERAGE = 0.01  # The share of such rows that Newton's step may have.
 _MOST_VARIABLES = 4000  # Of Newton's step: its Hessian then takes 128 MB.
 _RIDGE_STEP = 1.5
-_RISKS, _ACCURACIES = slice(2), slice(2, 4)
+_ACCURACIES = slice(2, 4)
+# The law's own standard error as a share of each gain, and its rise as T/R falls. Tuned on the same benchmark.
+_LAW_ERRORS = np.array(Scorecard(adversarial_risk=0.12, risk=0.25, accuracy=0.3, robust_accuracy=0.25))
+_OVERFITTED_ERROR = 0.6
+
+GAIN_SIGNS = np.array(Scorecard(adversarial_risk=-1, risk=-1, accuracy=1, robust_accuracy=1))
 
 
 class Estimate(NamedTuple):
@@ -97,17 +103,18 @@ class Outlook:
     def at(self, factor: float) -> Estimate:
         """The figures of a fit to `factor` times the rows, from about 1 to `furthest`."""
         by_row = self._held_out_figures(factor)
-        gains = np.array([[-1], [-1], [1], [1]]) * (by_row - self.figures_in_hand)
+        gains = GAIN_SIGNS[:, None] * (by_row - self.figures_in_hand)
         gain = gains.mean(axis=1)
-        of_law = np.abs(gain) * (0.15 + 0.5 * (1 - self.loss_ratio) ** 2) * np.array([1, 2, 2, 1.5])
-        root = np.sqrt(max(self.fit.task.size - 1, 1))
+        root = np.sqrt(self.fit.task.size - 1)
+        of_law = np.abs(gain) * (_LAW_ERRORS + _OVERFITTED_ERROR * (1 - self.loss_ratio) ** 2)
         # In least squares the residuals have √(T/R) of the rows' degrees of freedom.
         of_rows = self.figures_in_hand.std(axis=1) / root / max(self.loss_ratio, _LEAST_RATIO) ** 0.25
-        new = by_row.mean(axis=1)
-        new[_ACCURACIES] = np.clip(new[_ACCURACIES], 0, 1)
+        training = self.fit.task.figures(self.fit.fitted).mean(axis=1)
+        if self.furthest > 1:
+            training += (self._limits.mean(axis=1) - training) * (1 - 1 / factor)
         return Estimate(
-            new=new,
-            training=self._training_figures(factor),
+            new=_bounded(by_row.mean(axis=1)),
+            training=_bounded(training),
             standard_error=np.hypot(of_rows, of_law),
             gain=gain,
             gain_error=np.hypot(gains.std(axis=1) / root, of_law),
@@ -119,31 +126,28 @@ class Outlook:
         return self._held_out_figures(1.0)
 
     def _held_out_figures(self, factor: float) -> Array:
-        if self.furthest == 1:
-            return self.fit.task.figures(self.left_out)
         if self.method == "folds":  # They were fitted to fewer rows than there are.
             factor /= 1 - 1 / min(FOLDS, self.fit.task.size)
-        held_out = self._loss_at(1.0)
-        excess = max(held_out - self._loss_at(0.0) - self._optimism, 0.0)
-        q = np.clip(self._optimism / excess, 0.2, 1.0) if excess else 1.0
-        loss = held_out - excess * (1 - q / (factor - 1 + q))
-        return self._figures_where(loss, factor, start=1.0)
+        if self.furthest == 1 or factor == 1:
+            return self._left_out_figures
+        q = np.clip(self._optimism / self._excess, 0.2, 1.0) if self._excess else 1.0
+        return self._limits + (self._left_out_figures - self._limits) * q / (factor - 1 + q)
 
-    def _training_figures(self, factor: float) -> Array:
-        loss = self._loss_at(0.0) + self._optimism * (1 - 1 / factor)
-        figures = self._figures_where(loss, factor, start=0.0).mean(axis=1)
-        figures[_ACCURACIES] = np.clip(figures[_ACCURACIES], 0, 1)
-        return figures
+    @cached_property
+    def _left_out_figures(self) -> Array:
+        return self.fit.task.figures(self.left_out)
 
-    def _figures_where(self, loss: float, factor: float, start: float) -> Array:
-        """Each row's figures where the mean loss is this. The penalty's change moves the risks alone."""
-        task = self.fit.task
-        figures = task.figures(self._between(start))
-        if factor == 1:
-            return figures
-        without_penalty = loss - self._penalty_change * (1 - 1 / factor)
-        figures[_RISKS] = task.figures(self._between(self._place_of(without_penalty)))[_RISKS]
-        figures[_ACCURACIES] += self._smooth_accuracies(self._place_of(loss)) - self._smooth_accuracies(start)
+    @cached_property
+    def _excess(self) -> float:
+        return max(self._loss_at(1.0) - self._loss_at(0.0) - self._optimism, 0.0)
+
+    @cached_property
+    def _limits(self) -> Array:
+        """Each row's figures as f grows. A penalty mostly rescales the weights, so its change moves the risks alone."""
+        loss = self._loss_at(1.0) - self._excess
+        figures = self.fit.task.figures(self._between(self._place_of(loss - self._penalty_change)))
+        change = self._smooth_accuracies(self._place_of(loss)) - self._smooth_accuracies(1.0)
+        figures[_ACCURACIES] = self._left_out_figures[_ACCURACIES] + change
         return figures
 
     def _between(self, place: float) -> Contrasts:
@@ -153,25 +157,23 @@ class Outlook:
         return float(self.fit.task.shares @ self.fit.task.trained_losses(self._between(place)))
 
     def _place_of(self, loss: float) -> float:
-        """Where the mean loss is this, from 0 at the fit to 1 at the left-out contrasts, and a little beyond them."""
-        low, high = -0.5, 1.5
-        if self._loss_at(low) >= loss:
-            low = 0.0
-        if not self._loss_at(low) < loss < self._loss_at(high):
-            return float(loss >= self._loss_at(1.0))
-        return float(brentq(lambda place: self._loss_at(place) - loss, low, high, xtol=1e-5))
+        """Where the mean loss is this, from 0 at the fitted contrasts to 1 at the left-out ones."""
+        if loss >= self._loss_at(1.0):
+            return 1.0
+        if loss <= self._loss_at(0.0):
+            return 0.0
+        return float(brentq(lambda place: self._loss_at(place) - loss, 0.0, 1.0, xtol=1e-5))
 
     def _smooth_accuracies(self, place: float) -> Array:
         """Few rows cross the boundary between two places, so a kernel counts those that come near it too."""
-        loss, contrasts = self.fit.task.loss, self._between(place)
-        margins = np.array([loss.margins(contrasts.clean), loss.margins(contrasts.measured)])
-        return ndtr(margins / self._bandwidths[:, None])
+        task = self.fit.task
+        return task.emphasis * ndtr(task.margins(self._between(place)) / self._bandwidths[:, None])
 
     @cached_property
     def _bandwidths(self) -> Array:
         """For each accuracy, the margin within which lie w^0.8 rows, if w are wrong."""
-        loss, widths = self.fit.task.loss, []
-        for margins in (loss.margins(self.left_out.clean), loss.margins(self.left_out.measured)):
+        widths = []
+        for margins in self.fit.task.margins(self.left_out):
             near = max(np.count_nonzero(margins <= 0), 4) ** 0.8
             widths.append(np.quantile(np.abs(margins), min(near / margins.size, 0.5)))
         return np.maximum(widths, 1e-150)
@@ -198,3 +200,8 @@ class Outlook:
             return 0.0
         ratio = Outlook(fit, left_out, self.method, self.seed)._optimism / self._optimism
         return self._optimism * float(np.log(np.clip(ratio, 1 / _RIDGE_STEP, 1)) / np.log(_RIDGE_STEP))
+
+
+def _bounded(figures: Array) -> Array:
+    figures[_ACCURACIES] = np.clip(figures[_ACCURACIES], 0, 1)
+    return figures

@@ -28,7 +28,7 @@ class Subsampled(NamedTuple):
 def folded(task: Task, seed: int) -> Contrasts | None:
     """Each row's contrasts under the fit without its fold, or None if some fold leaves no minimiser."""
     contrasts = np.empty((3, task.size, task.loss.contrasts.shape[1]))
-    for held_out in np.array_split(_stratified_order(task, seed), min(FOLDS, task.size)):
+    for held_out in np.array_split(stratified_order(task.loss.targets, seed), min(FOLDS, task.size)):
         coefficients = task.refit(np.setdiff1d(np.arange(task.size), held_out), task.ridge)
         if coefficients is None:
             return None
@@ -39,7 +39,7 @@ def folded(task: Task, seed: int) -> Contrasts | None:
 def subsampled(task: Task, size: int, seed: int) -> Subsampled | None:
     """Fits to `size` rows, measured on the others, or None if one of them has no minimiser."""
     figures, unseen = [], []
-    for rows in _windows(_stratified_order(task, seed), size):
+    for rows in _windows(stratified_order(task.loss.targets, seed), size):
         coefficients = task.refit(rows, task.ridge)
         if coefficients is None:
             return None
@@ -57,11 +57,11 @@ def _windows(order: Indices, size: int) -> Iterator[Indices]:
     return (np.roll(order, k * len(order) // count)[:size] for k in range(count))
 
 
-def _stratified_order(task: Task, seed: int) -> Indices:
+def stratified_order(targets: Array | Indices, seed: int) -> Indices:
     """A random order in which any run of rows has about its share of each target."""
     generator = np.random.default_rng(seed)
-    _, strata, counts = np.unique(task.loss.targets, return_inverse=True, return_counts=True)
-    by_stratum = np.lexsort((generator.random(task.size), strata))
-    ranks = np.empty(task.size)
-    ranks[by_stratum] = np.arange(task.size) - np.repeat(np.cumsum(counts) - counts, counts)
-    return np.argsort((ranks + generator.random(task.size)) / counts[strata])
+    _, strata, counts = np.unique(targets, return_inverse=True, return_counts=True)
+    by_stratum = np.lexsort((generator.random(len(targets)), strata))
+    ranks = np.empty(len(targets))
+    ranks[by_stratum] = np.arange(len(targets)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.argsort((ranks + generator.random(len(targets))) / counts[strata])

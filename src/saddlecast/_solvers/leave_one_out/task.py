@@ -86,6 +86,8 @@ class Task:
     attack: RowAttack
     measured_attack: RowAttack
     clean_share: float = 0.0
+    emphasis: Array | float = 1.0
+    """Each row's weight in the accuracies, with a mean of 1."""
     refit: Callable[[Indices, float], Array | None]
     """The coefficients of the exact fit to some of the rows at some ridge, or None if there is no minimiser."""
 
@@ -126,11 +128,15 @@ class Task:
         return np.concatenate([self.contrasts(block, coefficients) for block in blocks], axis=1)
 
     def figures(self, contrasts: Contrasts) -> Array:
-        """Each row's part in a `Scorecard`, with shape (4, rows). Only the risks heed the shares."""
+        """Each row's part in a `Scorecard`, with shape (4, rows)."""
         weights = self.size * self.shares
         risks = [weights * self.loss.values(one) for one in (contrasts.measured, contrasts.clean)]
-        accuracies = [(1 + np.sign(self.loss.margins(one))) / 2 for one in (contrasts.clean, contrasts.measured)]
+        accuracies = [self.emphasis * np.heaviside(margins, 0.5) for margins in self.margins(contrasts)]
         return np.array(risks + accuracies)
+
+    def margins(self, contrasts: Contrasts) -> Array:
+        """Without the attack and under it, with shape (2, rows)."""
+        return np.array([self.loss.margins(contrasts.clean), self.loss.margins(contrasts.measured)])
 
     def trained_losses(self, contrasts: Contrasts) -> Array:
         losses = (1 - self.clean_share) * self.loss.values(contrasts.trained)

@@ -89,8 +89,8 @@ def _points_on_gaussians(
     equations = None if obstacle or method == "fits" else _equations(problem, objective)
     if equations is None and fits.least_work(sizes.max()) > MOST_WORK:
         raise ValueError(
-            f"Exact fits to {sizes.max():,} rows of {problem.dimension:,} columns would take too long. {obstacle or ''} "
-            "Ask for fewer rows, or scale the rows and d down together."
+            f"Exact fits to {sizes.max():,} rows of {problem.dimension:,} columns would take too long. "
+            f"Ask for fewer rows, or scale the rows and d down together. {obstacle or ''}".strip()
         )
     points, doubted = {}, []
     descending = np.unique(sizes)[::-1].tolist()  # The equations are easiest with many rows.

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
-from saddlecast._solvers.leave_one_out.outlook import FURTHEST, Outlook
+from saddlecast._solvers.leave_one_out.outlook import FURTHEST, GAIN_SIGNS, Outlook
 from saddlecast._solvers.leave_one_out.refits import subsampled
 from saddlecast._solvers.leave_one_out.task import Task
 
@@ -48,7 +48,7 @@ def _by_refits(task: Task, outlook: Outlook, size: int, seed: int) -> Point:
     found = subsampled(task, size, seed)
     if found is None:
         return Point.separable("fits")
-    gains = np.array([[-1], [-1], [1], [1]]) * (found.by_row - outlook.figures_in_hand)
+    gains = GAIN_SIGNS[:, None] * (found.by_row - outlook.figures_in_hand)
     root = np.sqrt(task.size - 1)
     return Point(
         new=found.by_row.mean(axis=1),
