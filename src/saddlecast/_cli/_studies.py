@@ -10,12 +10,12 @@ import click
 import pandas as pd
 
 from saddlecast._core.outcome import ComputationError, SaddlecastWarning
-from saddlecast._forecasting.studies.reports.forecast import write_forecast
+from saddlecast._forecasting.studies.reports.forecast import FILES, SCHEDULE_FILE, write_forecast
 from saddlecast._forecasting.studies.reports.sweep import write_sweep
 from saddlecast._forecasting.studies.study import Study, carry_out
 from saddlecast._forecasting.studies.sweep.folder import fingerprint
 from saddlecast._forecasting.studies.sweep.sweeping import sweep
-from saddlecast._io.storage import make_writable_folder
+from saddlecast._io.run_folder import prepare_folder, writing_together
 
 
 def run_study(study: Study, out: Path, scheduler: str | None = None) -> None:
@@ -25,15 +25,20 @@ def run_study(study: Study, out: Path, scheduler: str | None = None) -> None:
         )
     for note in study.notes:
         click.echo(f"Note: {note}", err=True)
-    make_writable_folder(out)
+    planned = "planned" in study.grid["learning_rate"]
+    prepare_folder(out, [*FILES, SCHEDULE_FILE] if planned else FILES, inputs=study.inputs)
+    success = True
     with warnings.catch_warnings(record=True, action="always", category=SaddlecastWarning) as caught:
         if study.is_sweep:
-            write, success = functools.partial(write_sweep, out, study, _swept(study, out, scheduler)), True
+            write = functools.partial(write_sweep, study=study, table=_swept(study, out, scheduler))
         else:
             found = carry_out(study)
-            write, success = functools.partial(write_forecast, out, study, found), found.success
+            write = functools.partial(write_forecast, found=found)
+            success = found.success
     doubts = list(dict.fromkeys(str(one.message) for one in caught))
-    click.echo(f"{write(doubts)}\n\nWrote {out / 'report.html'}, with curves.csv and summary.json beside it.")
+    with writing_together(out) as scratch:
+        findings = write(scratch, warnings=doubts)
+    click.echo(f"{findings}\n\nWrote {out / 'report.html'}, with curves.csv and summary.json beside it.")
     for doubt in doubts:
         click.echo(f"Warning: {doubt}", err=True)
     if not success:

@@ -12,7 +12,8 @@ from ._options import out_option
 def command(out: Path) -> None:
     """See a forecast meet 200 real runs, on real data.
 
-    It trains a robust classifier on the Wisconsin breast-cancer data that ships with scikit-learn.
+    It trains a robust classifier on the Wisconsin breast-cancer data that ships with scikit-learn, and judges it on
+    the fifth of the rows that it holds out.
     """
     from sklearn.datasets import load_breast_cancer
 

@@ -46,7 +46,8 @@ class Provenance:
     method: str  # As `forecast` and `simulate` name it.
     warnings: tuple[str, ...]
     seed: int | None = None
-    runs: int = 0  # Those that a forecast is the mean of.
+    runs: int = 0  # The most that a forecast is the mean of, at any time.
+    trusted: bool = False  # Whether the theory answered because it was found to describe real training.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -158,8 +159,8 @@ class Curves:
     def save(self, folder: PathLike) -> None:
         """Write `report.html`, `curves.csv` and `summary.json`, as `saddlecast forecast` does.
 
-        Nothing is trained again: a forecast's report has no real runs, and a simulation's has no forecast. Both set
-        the curves beside the optimum, which is found first if need be.
+        Nothing is trained again: a forecast's report has no real runs, and a simulation's mean is its forecast. Both
+        set the curves beside the optimum, which is found first if need be.
         """
         from saddlecast._forecasting.studies.reports.forecast import save_curves
 

@@ -4,6 +4,11 @@ The default forecast decides by these estimates and never by the clock, so that 
 They are fitted to the times that benchmarks/default_forecast.py prints, and are mostly within a factor of two.
 """
 
+from dataclasses import dataclass
+
+import numpy as np
+
+from saddlecast._core.checks import Array
 from saddlecast._core.phrases import plural
 from saddlecast._forecasting.population import population_of
 from saddlecast._forecasting.problem.data import Samples
@@ -12,15 +17,32 @@ from saddlecast._forecasting.problem.run import Run
 from saddlecast._solvers.sgd.rates import Rule
 
 NANOSECOND = 1e-9
-_SETTING_OUT = 150e-6
+_SETTING_OUT = 40e-6
 _LONGEST = 30 * 86_400.0
 
 
-def seconds_of_run(run: Run) -> float:
-    return _SETTING_OUT + run.steps * seconds_of_step(run) + run.times.size * seconds_of_measuring(run.problem)
+@dataclass(frozen=True)
+class RunCost:
+    """The seconds that a way of training takes for each unit of time t, and for each time that is measured."""
+
+    of_training: float
+    of_measuring: float
+
+    @classmethod
+    def of(cls, run: Run) -> "RunCost":
+        return cls(run.problem.dimension * _seconds_of_step(run), seconds_of_measuring(run.problem))
+
+    def of_one(self, times: Array) -> float:
+        return _SETTING_OUT + float(times[-1]) * self.of_training + times.size * self.of_measuring
+
+    def of_many(self, times: Array, runs: Array) -> float:
+        """With a number of runs for each time. A run goes no further than the last time that needs it."""
+        passing = np.maximum.accumulate(runs[::-1])[::-1]
+        trained = passing @ np.diff(times, prepend=0.0)
+        return float(_SETTING_OUT * passing[0] + trained * self.of_training + runs.sum() * self.of_measuring)
 
 
-def seconds_of_step(run: Run) -> float:
+def _seconds_of_step(run: Run) -> float:
     problem = run.problem
     columns = problem.dimension
     classes = len(problem.classes)
@@ -51,7 +73,7 @@ def seconds_of_measuring(problem: Problem) -> float:
 
 def require_finite_work(run: Run, runs: int) -> None:
     """Refuse runs that would take over a month."""
-    seconds = runs * seconds_of_run(run)
+    seconds = runs * RunCost.of(run).of_one(run.times)
     if seconds > _LONGEST:
         raise ValueError(
             f"{plural(runs, 'run')} of {run.steps:.3g} steps, in batches of {run.batch_size:.3g}, would take about "

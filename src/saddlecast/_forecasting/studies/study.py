@@ -1,20 +1,23 @@
-"""A problem and the questions to ask of it, and the findings that answer them."""
+"""A problem and the questions to ask of it, and the outlook that answers them."""
 
 import dataclasses
 import math
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from saddlecast._core.checks import Array, choice, count
-from saddlecast._forecasting.population.minimizer import minimizer
+from saddlecast._forecasting.population import population_of
+from saddlecast._forecasting.population.minimizer import optimum_within
 from saddlecast._forecasting.problem.curves import Curves
-from saddlecast._forecasting.problem.data import Samples
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.problem import Problem, origin_of
 from saddlecast._forecasting.problem.run import Run, check_training
 from saddlecast._forecasting.problem.times import Timing
+from saddlecast._forecasting.simulation.cost import RunCost, require_finite_work
 from saddlecast._forecasting.simulation.simulating import check_simulation, simulate
 from saddlecast._forecasting.theory.forecasting import forecast
 from saddlecast._forecasting.theory.optima import Optimum, optimum
@@ -22,10 +25,16 @@ from saddlecast._solvers.sgd.rates import RULES, LearningRate
 from saddlecast.optimizers import Optimizer
 from saddlecast.schedules import PerStep
 
+from .check import Check
 from .planning.planning import Planner, plan
 
 DEFAULT_HORIZON = 30.0
-DEFAULT_RUNS = 30
+_LARGEST_BATCH = 10**9
+# Unless their number is given, there are as many checking runs as fit in the seconds, within these bounds.
+_CHECK_SECONDS = 3.0
+_MOST_CHECKS = 200
+_FEWEST_CHECKS = 5
+_LONGEST_CHECK = 30.0  # Seconds. A slower one is not made.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +44,16 @@ class Study:
     title: str
     problem: Problem
     grid: dict[str, list[Any]]
-    when: dict[str, Any]
-    runs: int | None  # None leaves the number to the study.
+    when: dict[str, ArrayLike]
+    runs: int | None  # Those that check the forecast. None leaves the number to the study.
     seed: int
     optimizer: Optimizer | None = None  # With one, the grid's learning rates are in PyTorch's units.
     shuffle: bool = False
+    method: str = "auto"
+    time_limit: float | None = None
     facts: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    whole_fit: Problem | None = None  # The Gaussian fit of a table of which `problem` has only a sample.
+    inputs: tuple[Path, ...] = ()  # The files that it was read from.
 
     def __post_init__(self) -> None:
         count("seed", self.seed, low=0)
@@ -51,7 +62,9 @@ class Study:
             if isinstance(rate, str):
                 choice("learning_rate", rate, ("auto", "planned", *(() if self.optimizer else RULES)))
         for batch_size in self.grid["batch_size"]:
-            check_training(self.problem, count("batch_size", batch_size), self.optimizer, self.shuffle)
+            if count("batch_size", batch_size) > _LARGEST_BATCH:
+                raise ValueError(f"The batch size is {batch_size:,}, and can be at most {_LARGEST_BATCH:,}.")
+            check_training(self.problem, batch_size, self.optimizer, self.shuffle)
 
     @property
     def is_sweep(self) -> bool:
@@ -60,15 +73,12 @@ class Study:
     def times(self, batch_size: int) -> Array:
         return Timing(**self.when).in_times(self.problem, batch_size, shuffle=self.shuffle)
 
-    def training(self, rate: Any) -> dict[str, Any]:
+    def training(self, rate: LearningRate) -> dict[str, Any]:
         """The arguments with which `forecast` and its kin train at one of the grid's rates."""
         if self.optimizer is None:
             return {"learning_rate": rate, "shuffle": self.shuffle}
-        return {
-            "learning_rate": None,
-            "optimizer": dataclasses.replace(self.optimizer, lr=rate),
-            "shuffle": self.shuffle,
-        }
+        optimizer = dataclasses.replace(self.optimizer, lr=rate)  # type: ignore[arg-type]
+        return {"learning_rate": None, "optimizer": optimizer, "shuffle": self.shuffle}
 
     def planner(self, problem: Problem, batch_size: int) -> Planner:
         return Planner(problem, batch_size, optimizer=self.optimizer, shuffle=self.shuffle)
@@ -77,9 +87,28 @@ class Study:
         """A constant rate from a planner, which has the paper's units."""
         return float(f"{rate / self.problem.dimension:.6g}") if self.optimizer else rate
 
+    def clock(self, batch_size: int) -> "Clock":
+        """Epochs if the user counts in them, and otherwise steps. The epochs of a sample are not the table's."""
+        problem = self.problem
+        if problem.dimension == math.inf:
+            return Clock("time t = steps / d", 1.0)
+        if ("epochs" in self.when or self.shuffle) and origin_of(problem) is None:
+            (epoch,) = Timing(epochs=[1]).in_times(problem, batch_size, shuffle=self.shuffle)
+            return Clock("epochs", 1 / epoch)
+        return Clock("steps", problem.dimension)
 
-class Trial(NamedTuple):
-    """One learning rate, forecast and run."""
+
+@dataclass(frozen=True)
+class Clock:
+    """The unit in which a report counts."""
+
+    name: str
+    per_time: float  # How many of them make a unit of t.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One learning rate, its forecast, and any real runs to set beside that."""
 
     learning_rate: LearningRate
     forecast: Curves
@@ -91,102 +120,94 @@ class Trial(NamedTuple):
         held_out = self.forecast.validation
         return self if held_out is None else Trial(self.learning_rate, held_out, self.runs and self.runs.validation)
 
-    def final(self, quantity: str) -> float:
-        """Where the real runs end on average, or else the forecast."""
-        return float(np.mean(getattr(self.runs or self.forecast, quantity)[..., -1]))
-
-
-class Gap(NamedTuple):
-    """The forecast adversarial risk against the mean of the runs, as shares of that mean."""
-
-    time: Array
-    relative: Array
-    standard_error: Array
-
-    @property
-    def largest(self) -> float:
-        return float(np.abs(self.relative).max())
-
-    @property
-    def agrees(self) -> bool:
-        """Whether it is within 3%, apart from what the runs' own scatter explains."""
-        return bool(np.all(np.abs(self.relative) <= 0.03 + 3 * self.standard_error))
-
 
 @dataclass(frozen=True, kw_only=True)
-class Findings:
-    problem: Problem
+class Outlook:
+    """What a study of one point found."""
+
+    study: Study
+    problem: Problem  # With that point's settings.
     batch_size: int
-    optimizer: Optimizer | None
-    time_unit: tuple[float, str]  # The factor from t to the unit in which the user counts, and its name.
     main: Trial
-    best_constant: Trial | None  # Beside a plan.
-    whole_fit: Curves | None
+    check: Check | None  # None without independent runs that got anywhere.
+    best_constant: Trial | None = None  # Beside a plan.
     optimum: Optimum | None
 
-    def rates(self, rate: Any, times: Array) -> Array:
-        """A trial's rate at these times, in the user's units."""
-        d, own = self.problem.dimension, bool(self.optimizer)
-        if not callable(rate):
-            return np.full(times.size, rate)
-        return rate(times * d) * (1 if own else d) if own or isinstance(rate, PerStep) else rate(times)
-
     @property
-    def gap(self) -> Gap | None:
-        """Up to the first divergence. None if no runs got anywhere."""
-        if self.main.runs is None:
-            return None
-        runs, expected = self.main.runs.adversarial_risk, self.main.forecast.adversarial_risk
-        kept = np.isfinite(runs).all(axis=0) & np.isfinite(expected) & (runs.mean(axis=0) != 0)
-        if not kept.any():
-            return None
-        shares = runs[:, kept] / runs[:, kept].mean(axis=0)
-        error = shares.std(axis=0) / math.sqrt(max(len(runs) - 1, 1))
-        return Gap(self.main.forecast.time[kept], expected[kept] / runs[:, kept].mean(axis=0) - 1, error)
+    def clock(self) -> Clock:
+        return self.study.clock(self.batch_size)
 
     @property
     def success(self) -> bool:
         return self.main.forecast.success and (self.main.runs is None or self.main.runs.success)
 
+    def final(self, trial: Trial, quantity: str) -> float:
+        """Where a curve ends, on any held-out rows. The real runs tell if they have shown the forecast to be off."""
+        judged = trial.judged
+        curves = judged.runs if judged.runs and self.check and not self.check.agrees else judged.forecast
+        return float(np.mean(getattr(curves, quantity)[..., -1]))
 
-def carry_out(study: Study) -> Findings:
+    def rates(self, rate: LearningRate, times: Array) -> Array:
+        """A trial's rate at these times, in the user's units."""
+        if not callable(rate):
+            return np.full(times.size, rate)
+        dimension = self.problem.dimension
+        schedule: Any = rate  # It takes an array of times.
+        if self.study.optimizer:
+            return schedule(times * dimension)
+        return dimension * schedule(times * dimension) if isinstance(rate, PerStep) else schedule(times)
+
+
+def carry_out(study: Study) -> Outlook:
     """Forecast a study of one point, and check it against real runs."""
     settings = {name: values[0] for name, values in study.grid.items()}
-    rate, batch_size = settings.pop("learning_rate"), settings.pop("batch_size")
-    problem, times = study.problem.replace(**settings), study.times(batch_size)
-    runs = (DEFAULT_RUNS if problem.dimension <= 10**4 else 0) if study.runs is None else study.runs
-    if runs:
-        training = study.training(0.0 if rate in ("auto", "planned") else rate)
-        check_simulation(Run.checked(problem, Timing(times=times), batch_size=batch_size, **training), "sgd", runs)
+    rate = settings.pop("learning_rate")
+    batch_size = settings.pop("batch_size")
+    problem = study.problem.replace(**settings)
+    times = study.times(batch_size)
+    any_rate = 0.0 if rate in ("auto", "planned") else rate
+    timing = Timing(times=times)
+    runs = _checking_runs(
+        study, Run.checked(problem, timing, batch_size=batch_size, method=study.method, **study.training(any_rate))
+    )
 
     def trial(learning_rate: LearningRate) -> Trial:
-        shared: dict[str, Any] = study.training(learning_rate) | {"times": times, "batch_size": batch_size}
-        expected = forecast(problem, **shared)
-        return Trial(learning_rate, expected, simulate(problem, runs=runs, seed=study.seed, **shared) if runs else None)
+        shared = study.training(learning_rate) | {"times": times, "batch_size": batch_size, "seed": study.seed}
+        expected = forecast(problem, method=study.method, time_limit=study.time_limit, **shared)
+        with warnings.catch_warnings(action=None if expected.success else "ignore"):  # One failure is told once.
+            return Trial(learning_rate, expected, simulate(problem, runs=runs, **shared) if runs else None)
 
-    best_constant, planner = None, study.planner(problem, batch_size)
+    best_constant = None
     if rate == "auto":
-        rate = study.in_own_units(planner.safe_rate(times[-1]))
+        rate = study.in_own_units(study.planner(problem, batch_size).safe_rate(times[-1]))
     elif rate == "planned":
         rate = plan(problem, horizon=times[-1], optimizer=study.optimizer, batch_size=batch_size, shuffle=study.shuffle)
-        with warnings.catch_warnings(action="ignore" if runs else None):  # The runs judge this rival, not its forecast.
-            best_constant = trial(study.in_own_units(planner.search(times[-1], constant=True).schedule.rates[0]))
-    fit = study.whole_fit and study.whole_fit.replace(radius=problem.radius, ridge=problem.ridge)
-    unshuffled: dict[str, Any] = study.training(rate) | {"shuffle": False}
-    return Findings(
+        constant = study.planner(problem, batch_size).search(times[-1], constant=True)
+        with warnings.catch_warnings(action="ignore"):  # They would be taken for warnings about the plan.
+            best_constant = trial(study.in_own_units(constant.schedule.rates[0]))
+    main = trial(rate)
+    return Outlook(
+        study=study,
         problem=problem,
         batch_size=batch_size,
-        optimizer=study.optimizer,
-        time_unit=_time_unit(study, batch_size),
-        main=trial(rate),
+        main=main,
+        check=Check.of(main.forecast, main.runs) if main.runs else None,
         best_constant=best_constant,
-        whole_fit=forecast(fit, times=times, method="ode", batch_size=batch_size, **unshuffled) if fit else None,
-        optimum=optimum(problem) if minimizer(problem).status.success else None,
+        optimum=optimum_if_any(problem),
     )
 
 
-def _time_unit(study: Study, batch_size: int) -> tuple[float, str]:
-    problem = study.problem
-    if isinstance(problem.data, Samples) and ("epochs" in study.when or study.shuffle) and not study.whole_fit:
-        return 1 / Timing(epochs=[1]).in_times(problem, batch_size, shuffle=study.shuffle)[0], "epochs"
-    return (problem.dimension, "steps") if study.optimizer or "times" not in study.when else (1.0, "time t = steps / d")
+def optimum_if_any(problem: Problem) -> Optimum | None:
+    return None if optimum_within(problem, population_of(problem, eigenbasis=False)) is None else optimum(problem)
+
+
+def _checking_runs(study: Study, run: Run) -> int:
+    if study.runs:
+        check_simulation(run, "sgd", study.runs)
+        require_finite_work(run, study.runs)
+    if study.runs is not None or run.problem.dimension == math.inf:
+        return study.runs or 0
+    seconds = RunCost.of(run).of_one(run.times)
+    if _FEWEST_CHECKS * seconds > _LONGEST_CHECK:
+        return 0
+    return int(np.clip(_CHECK_SECONDS // seconds, _FEWEST_CHECKS, _MOST_CHECKS))

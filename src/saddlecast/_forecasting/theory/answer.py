@@ -8,16 +8,15 @@ import numpy as np
 
 from saddlecast._forecasting.engine.solution import Solution
 from saddlecast._forecasting.population import population_of
-from saddlecast._forecasting.problem.curves import Curves
+from saddlecast._forecasting.problem.curves import Curves, provenance_of, told
 from saddlecast._forecasting.problem.data import Samples, gaussians_in
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.support import Method, has_recursion
 from saddlecast._forecasting.simulation.cost import (
     NANOSECOND,
+    RunCost,
     duration,
     seconds_of_measuring,
-    seconds_of_run,
-    seconds_of_step,
 )
 from saddlecast._forecasting.simulation.mean_of_runs import FEWEST_RUNS, MeanOfRuns
 
@@ -47,12 +46,13 @@ def answer(run: Run, *, workers: int = 1, report: Callable[[float], object] | No
     run = on_real_rows(run)
     if run.problem.dimension == math.inf:  # Here the theory is training itself.
         run = dataclasses.replace(run, method=Method.ODE)
-        return curves_of(run, solution_of(run, report))
+        return _as_chosen(curves_of(run, solution_of(run, report)))
 
     patience = run.time_limit or PATIENCE
     longest_wait = run.time_limit or LONGEST_WAIT
     runs = MeanOfRuns(run, patience, workers, report)
-    can_run = FEWEST_RUNS * runs.seconds_each <= longest_wait
+    least_seconds = FEWEST_RUNS * runs.cost.of_one(run.times)
+    can_run = least_seconds <= longest_wait
     doubted: list[Solution] = []
     for method, seconds in _theories(run).items():
         if seconds > longest_wait and method == Method.RECURSION:
@@ -62,14 +62,14 @@ def answer(run: Run, *, workers: int = 1, report: Callable[[float], object] | No
         in_theory = dataclasses.replace(run, method=method)
         solution = solution_of(in_theory, report)
         if solution.trusted_from <= run.first_time:
-            return curves_of(in_theory, dataclasses.replace(solution, doubts=()))
+            return _as_chosen(curves_of(in_theory, dataclasses.replace(solution, doubts=())))
         doubted.append(solution)
 
     best = min(doubted, key=lambda solution: solution.trusted_from, default=None)
     if best is None and not can_run:
         raise ValueError(
             f"Only real runs can forecast this, and the {FEWEST_RUNS} that it takes would need about "
-            f"{duration(FEWEST_RUNS * runs.seconds_each)}. Use a shorter horizon, or give a time limit that allows it."
+            f"{duration(least_seconds)}. Use a shorter horizon, or give a time limit that allows it."
         )
     if best is None or (can_run and _whole_runs_are_better(runs, best, patience)):
         runs.finish()
@@ -77,6 +77,10 @@ def answer(run: Run, *, workers: int = 1, report: Callable[[float], object] | No
     early = MeanOfRuns(_early_part(run, best, longest_wait, patience), patience, workers, report)
     early.finish()
     return curves_of_parts(run, early, best)
+
+
+def _as_chosen(curves: Curves) -> Curves:
+    return told(curves, dataclasses.replace(provenance_of(curves), trusted=True))
 
 
 def _theories(run: Run) -> dict[Method, float]:
@@ -91,32 +95,30 @@ def _theories(run: Run) -> dict[Method, float]:
 
 def _worth_a_try(seconds: float, runs: MeanOfRuns) -> bool:
     """Where the fewest runs are cheaper than the theory, they are made first, since they may well be enough."""
-
-    def is_cheaper() -> bool:
-        return seconds <= _WORTH_A_TRY * (runs.needed - runs.count) * runs.seconds_each
-
-    if is_cheaper():
+    if seconds <= _WORTH_A_TRY * runs.seconds_left():
         return True
     runs.begin()
-    return is_cheaper()
+    return seconds <= _WORTH_A_TRY * runs.seconds_left()
 
 
 def _whole_runs_are_better(runs: MeanOfRuns, solution: Solution, patience: float) -> bool:
     """They are, unless they are slow and the theory can take over from them part of the way."""
     if solution.trusted_from > runs.run.times[-1]:
         return True
-    if runs.needed * runs.seconds_each > patience:
+    if runs.seconds_left() > patience:
         return False
     runs.begin()
-    return runs.needed * runs.seconds_each <= patience
+    return runs.seconds_left() <= patience
 
 
 def _early_part(run: Run, solution: Solution, longest_wait: float, patience: float) -> Run:
     """The run up to where the theory is trusted. If that is too far, it goes as far as patience allows."""
     early = run.at(run.times[run.times < solution.trusted_from])
-    if FEWEST_RUNS * seconds_of_run(early) <= longest_wait:
+    cost = RunCost.of(run)
+    if FEWEST_RUNS * cost.of_one(early.times) <= longest_wait:
         return early
-    reach = math.floor(patience / (FEWEST_RUNS * seconds_of_step(run))) / run.problem.dimension
+    dimension = run.problem.dimension
+    reach = math.floor(dimension * patience / (FEWEST_RUNS * cost.of_training)) / dimension
     return run.at(np.append(early.times[early.times < reach], reach))
 
 

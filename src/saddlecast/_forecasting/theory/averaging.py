@@ -83,13 +83,18 @@ def _outcome(runs: MeanOfRuns) -> tuple[Status, str]:
             f"{runs.endings[Ending.NO_IDEAL_RATE]:,} of {made} stalled, and kept the last values: the objective does "
             "not curve upwards along a step, so no rate is best. Use Polyak's rule, or a plan."
         )
-    if runs.endings[Ending.CONVERGED] == runs.count:
-        return Status.CONVERGED, f"The mean of {made}, which all converged. Later times hold the last values."
-    return Status.OK, f"The mean of {made}."
+    if runs.endings[Ending.CONVERGED] >= runs.counts[-1]:
+        return Status.CONVERGED, f"The mean of {_averaged(runs)}, which converged. Later times hold the last values."
+    return Status.OK, f"The mean of {_averaged(runs)}."
+
+
+def _averaged(runs: MeanOfRuns) -> str:
+    fewest = int(runs.counts.min())
+    return plural(fewest, "real run") if fewest == runs.count else f"{fewest:,} to {runs.count:,} real runs"
 
 
 def _outcome_of_parts(run: Run, early: MeanOfRuns, solution: Solution, ran: int) -> tuple[Status, str]:
-    reached = f"{plural(early.count, 'real run')} up to t = {early.run.times[-1]:.4g}"
+    reached = f"{_averaged(early)} up to t = {early.run.times[-1]:.4g}"
     unknown = run.times[ran:][run.times[ran:] < solution.trusted_from]
     if not unknown.size:
         status = solution.status
@@ -103,7 +108,7 @@ def _outcome_of_parts(run: Run, early: MeanOfRuns, solution: Solution, ran: int)
 
 
 def _curves(run: Run, runs: MeanOfRuns, estimate: _Estimate) -> Curves:
-    find_distances = functools.partial(_distances, runs.run.without_functions(), runs.count, run.times)
+    find_distances = functools.partial(_distances, runs.run.without_functions(), int(runs.counts[-1]), run.times)
     curves = curves_from(
         run,
         runs.simulation.population,
@@ -143,26 +148,28 @@ def _curves(run: Run, runs: MeanOfRuns, estimate: _Estimate) -> Curves:
 
 def _warnings(runs: MeanOfRuns, status: Status) -> list[str]:
     run = runs.run
-    error = runs.largest_error()
+    errors = runs.judged_errors()
+    worst = int(errors.argmax())
     warnings = []
-    rough = error > 1.1 * TARGET
+    rough = errors[worst] > 1.1 * TARGET
     if rough and status != Status.DIVERGED:
         warnings.append(
-            f"After {plural(runs.count, 'real run')} the forecast's standard error is still up to {error:.1%}, since "
-            "runs differ widely. A longer time limit would narrow it, and a lower learning rate would steady them."
+            f"After {plural(runs.counts[worst], 'real run')} the forecast's standard error is still "
+            f"{errors[worst]:.1%} at t = {run.times[worst]:.3g}, since runs differ widely. A longer time limit would "
+            "narrow it, and a lower learning rate would steady them."
         )
     # Runs on a sample of a table cannot show what its other rows would do.
-    if rough or status == Status.DIVERGED or runs.count < runs.fewest or origin_of(run.problem):
+    if rough or status == Status.DIVERGED or np.any(runs.counts < runs.fewest) or origin_of(run.problem):
         warnings += [doubt.warning for doubt in overshoot(run, run.peak_rate) if doubt.warning]
     return warnings
 
 
 def _distances(run: Run, count: int, times: Array, *, errors: bool) -> Array | None:
-    """The same runs again, now that the optimum is wanted. Times that they do not reach are NaN."""
-    again = MeanOfRuns(dataclasses.replace(run, time_limit=None), math.ulp(0), 1, float, distances=True)
+    """The runs that reached the end, again, now that the optimum is wanted. Times that they do not reach are NaN."""
+    again = MeanOfRuns(dataclasses.replace(run, time_limit=None), math.inf, 1, float, distances=True)
     if optimum_within(run.problem, again.simulation.population) is None:
         return None
-    again.extend_to(count)
+    again.add(count)
     found = (again.standard_errors() if errors else again.means())[_DISTANCE]
     whole = np.full(times.size, np.nan)
     whole[times <= run.times[-1]] = found[np.isin(run.times, times)]

@@ -1,6 +1,5 @@
 """The pictures in a forecast's report. Training rows and held-out rows never share one."""
 
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,14 +7,15 @@ from matplotlib.ticker import PercentFormatter
 
 from saddlecast._core.phrases import plural
 from saddlecast._forecasting.problem.plots import draw_band, draw_line, label_axes
-from saddlecast._forecasting.studies.study import Findings, Gap, Trial
+from saddlecast._forecasting.studies.check import Check
+from saddlecast._forecasting.studies.study import Outlook, Trial
 from saddlecast._io.page import Picture
 from saddlecast._io.style import BLUE, GREEN, GREY, ORANGE, PINK, panels
 
 _BAND = " Solid lines and bands are the mean and the range of real runs, and dashed lines the forecast."
 
 
-def outcome_pictures(found: Findings) -> list[Picture]:
+def outcome_pictures(found: Outlook) -> list[Picture]:
     """What the user is after: the accuracies, or else the risks, on the held-out rows if there are any."""
     trial = found.main.judged
     figure, (ax,) = panels()
@@ -27,17 +27,24 @@ def outcome_pictures(found: Findings) -> list[Picture]:
     if classifies:
         ax.set_yscale("linear")
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-    caption = f"On the {trial.forecast.measured_on}.{_BAND * bool(trial.runs)}"
-    return [Picture(figure, caption), *([_schedule_picture(found)] if callable(trial.learning_rate) else [])]
+    caption = f"On the {trial.forecast.measured_on}." + (_BAND if trial.runs else "")
+    pictures = [Picture(figure, caption)]
+    if callable(trial.learning_rate):
+        pictures.append(_schedule_picture(found))
+    return pictures
 
 
-def check_pictures(found: Findings) -> list[Picture]:
+def check_pictures(found: Outlook) -> list[Picture]:
     """The forecast against the runs."""
-    pictures = [_risk_picture(found, found.main), *([_gap_picture(found, gap)] if (gap := found.gap) else [])]
-    return pictures + ([_risk_picture(found, found.main.judged)] if found.main.forecast.validation else [])
+    pictures = [_risk_picture(found, found.main)]
+    if found.check:
+        pictures.append(_gap_picture(found, found.check))
+    if found.main.forecast.validation:
+        pictures.append(_risk_picture(found, found.main.judged))
+    return pictures
 
 
-def plan_picture(found: Findings) -> Picture:
+def plan_picture(found: Outlook) -> Picture:
     assert found.best_constant is not None
     figure, (ax,) = panels()
     floor = found.optimum.objective if found.optimum and not found.problem.validation else 0.0
@@ -48,57 +55,65 @@ def plan_picture(found: Findings) -> Picture:
     return Picture(figure, f"On the {where}. The plan is made to be lowest at the end, not on the way.")
 
 
-def _schedule_picture(found: Findings) -> Picture:
+def _schedule_picture(found: Outlook) -> Picture:
     figure, (ax,) = panels()
-    curves, (unit, name) = found.main.forecast, found.time_unit
-    time, rate = np.linspace(0, curves.time[-1], 1000), found.main.learning_rate
-    ax.plot(
-        time * unit, found.rates(rate, time), color=ORANGE, linewidth=2, label="planned" if found.best_constant else ""
-    )
+    time = np.linspace(0, found.main.forecast.time[-1], 1000)
+    unit = found.clock.per_time
+    ax.plot(time * unit, found.rates(found.main.learning_rate, time), color=ORANGE, linewidth=2, label="planned")
     if found.best_constant:
         constant = found.rates(found.best_constant.learning_rate, time)
         ax.plot(time * unit, constant, color=GREY, linewidth=2, label="best constant")
         _legend(ax)
-    ax.set(xlabel=name, ylabel="lr, as in PyTorch" if found.optimizer else "learning rate γ", ylim=(0, None))
+    ax.set(
+        xlabel=found.clock.name,
+        ylabel="lr, as in PyTorch" if found.study.optimizer else "learning rate γ",
+        ylim=(0, None),
+    )
     return Picture(figure, "The schedule.")
 
 
-def _risk_picture(found: Findings, trial: Trial) -> Picture:
+def _risk_picture(found: Outlook, trial: Trial) -> Picture:
     figure, (ax,) = panels()
-    expected, runs, unit = trial.forecast, trial.runs, found.time_unit[0]
+    expected, runs = trial.forecast, trial.runs
+    unit = found.clock.per_time
     if runs:
         draw_band(ax, runs.time * unit, runs.adversarial_risk, color=BLUE, label=plural(len(runs.risk), "real run"))
     draw_line(ax, expected.time * unit, expected.adversarial_risk, color=ORANGE, linewidth=2, label="forecast")
-    if trial is found.main and found.whole_fit:
-        style: dict[str, Any] = {"color": PINK, "linestyle": "--", "label": "Gaussian fit of all rows"}
-        draw_line(ax, expected.time * unit, found.whole_fit.adversarial_risk, **style)
     if trial is found.main and found.optimum and found.optimum.adversarial_risk > 1e-3 * ax.dataLim.y0:
         ax.axhline(found.optimum.adversarial_risk, color=GREY, linestyle=":", label="optimum")
     _finish(ax, "adversarial risk", found)
     return Picture(figure, f"The expected loss under the worst attack, on the {expected.measured_on}.")
 
 
-def _gap_picture(found: Findings, gap: Gap) -> Picture:
+def _gap_picture(found: Outlook, check: Check) -> Picture:
     figure, (ax,) = panels()
-    time, error = gap.time * found.time_unit[0], 2 * gap.standard_error[gap.time > 0]
-    ax.fill_between(time[time > 0], -error, error, color=BLUE, alpha=0.25, linewidth=0, label="two standard errors")
-    draw_line(ax, time, gap.relative, color=ORANGE, linewidth=2, label="gap")
-    _finish(ax, "forecast / mean of runs − 1", found)
+    firsts = zip(
+        ("adversarial risk", "robust accuracy"), (ORANGE, GREEN), check.risks[:1] + check.accuracies[:1], strict=False
+    )
+    for label, colour, gap in firsts:
+        time = gap.time * found.clock.per_time
+        error = 2 * gap.standard_error[time > 0]
+        ax.fill_between(time[time > 0], -error, error, color=colour, alpha=0.15, linewidth=0)
+        draw_line(ax, time, gap.values, color=colour, linewidth=2, label=label)
+    _finish(ax, "forecast less mean of runs", found)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    return Picture(figure, "The gap in adversarial risk. Inside the band, the scatter of the runs can explain it.")
+    caption = (
+        "The gap, as a share of the risk or in points of accuracy. Each band is two standard errors wide on each side."
+    )
+    return Picture(figure, caption)
 
 
-def _draw(ax: Axes, found: Findings, trial: Trial, quantity: str, colour: str, label: str, floor: float = 0.0) -> None:
-    time = trial.forecast.time * found.time_unit[0]
+def _draw(ax: Axes, found: Outlook, trial: Trial, quantity: str, colour: str, label: str, floor: float = 0.0) -> None:
+    time = trial.forecast.time * found.clock.per_time
     if trial.runs:
         draw_band(ax, time, getattr(trial.runs, quantity) - floor, color=colour, linewidth=2, label=label)
     style = {"linestyle": "--", "linewidth": 1.2} if trial.runs else {"linewidth": 2, "label": label}
     draw_line(ax, time, getattr(trial.forecast, quantity) - floor, color=colour, **style)
 
 
-def _finish(ax: Axes, quantity: str, found: Findings) -> None:
+def _finish(ax: Axes, quantity: str, found: Outlook) -> None:
     label_axes(ax, quantity)
-    ax.set_xlabel(found.time_unit[1])
+    ax.set_xlabel(found.clock.name)
     _legend(ax)
 
 
