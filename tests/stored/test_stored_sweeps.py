@@ -1,5 +1,6 @@
 """A sweep finds every point in a folder that release 0.2.0 wrote, and leaves the folder as it was."""
 
+import contextlib
 import shutil
 import sys
 from pathlib import Path
@@ -24,7 +25,10 @@ def test_no_point_is_computed_again(name, tmp_path):
         pytest.skip("A function's digest covers its bytecode, and these are Python 3.11's.")
     shutil.copytree(STORED / name, tmp_path, dirs_exist_ok=True)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    table = sc.sweep(**sweeps()[name], out=tmp_path, executor=Idle())
+    # On a table, the stored curves of the ODE are not vouched for as training's.
+    with pytest.warns(sc.SaddlecastWarning, match="2 points") if name == "rows" else contextlib.nullcontext():
+        table = sc.sweep(**sweeps()[name], out=tmp_path, executor=Idle())
+    assert set(table.method[table.source == "forecast"]) == {"ode"}
     stored = pd.concat(map(pd.read_parquet, tmp_path.glob("part-*")))
     for curve in ("adversarial_risk", "risk"):
         assert sorted(table[curve]) == sorted(stored[curve])

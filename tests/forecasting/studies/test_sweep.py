@@ -1,5 +1,6 @@
 """Sweeps: their rows, their folder, their pictures, and a real cluster."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -22,6 +23,7 @@ import saddlecast as sc
 from saddlecast._forecasting import population as _population
 from saddlecast._forecasting.population import minimizer
 from saddlecast._forecasting.simulation import shared_draws
+from saddlecast._forecasting.studies.sweep import points
 from saddlecast.optimizers import SGD, Adam
 
 GRID = {"radius": [0, 0.3], "learning_rate": [0.2, 0.5], "times": [1, 4]}
@@ -30,9 +32,9 @@ GRID = {"radius": [0, 0.3], "learning_rate": [0.2, 0.5], "times": [1, 4]}
 class Counting(ThreadPoolExecutor):
     points = 0
 
-    def submit(self, job, shared, points):
-        self.points += len(points)
-        return super().submit(job, shared, points)
+    def submit(self, job, shared, some):
+        self.points += len(some)
+        return super().submit(job, shared, some)
 
 
 def test_the_rows_are_those_of_forecast_and_simulate():
@@ -47,7 +49,7 @@ def test_the_rows_are_those_of_forecast_and_simulate():
         problem.replace(ridge=0.1, noise_std=0.2),
         {"learning_rate": schedule, "times": [1, 4], "batch_size": 2},
     )
-    assert_array_equal(rows[rows.source == "forecast"].objective, sc.forecast(one, method="ode", **settings).objective)
+    assert_array_equal(rows[rows.source == "forecast"].objective, sc.forecast(one, seed=5, **settings).objective)
     assert_allclose(rows[rows.run == 1].objective, sc.simulate(one, runs=2, seed=5, **settings).objective[1], 1e-12)
     assert rows.current_learning_rate.tolist()[:2] == [0.375, 0]
 
@@ -65,7 +67,7 @@ def test_shared_samples_are_drawn_once_and_give_the_runs_of_simulate(problem, ra
     monkeypatch.setattr("saddlecast._forecasting.simulation.runs._BUFFER_FLOATS", 2 * 20)
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     settings = {"steps": [0, 3, 7, 8, 14, 40], "runs": 2, "seed": 3}
-    table = sc.sweep(problem, learning_rate=rates, **settings).query("source == 'simulation'")
+    table = sc.sweep(problem, method="ode", learning_rate=rates, **settings).query("source == 'simulation'")
     assert sum(drawn) == 2 * 40
     alone = [sc.simulate(problem, learning_rate=rate, **settings).objective for rate in rates]
     assert_allclose(table.objective, np.ravel(alone), rtol=1e-10)
@@ -86,7 +88,8 @@ def test_optimizers_and_shuffling(on_rows, tmp_path):
     for optimizer in optimizers:
         for shuffle in sorted({False, on_rows}):
             one = settings | {"optimizer": optimizer, "shuffle": shuffle}
-            expected += [sc.forecast(problem, **one).objective, *sc.simulate(problem, **one, runs=2, seed=1).objective]
+            expected += [sc.forecast(problem, **one, seed=1).objective]
+            expected += list(sc.simulate(problem, **one, runs=2, seed=1).objective)
     assert_allclose(table.objective, np.ravel(expected), rtol=1e-10)
     for other in (problem.replace(norm="l2"), problem.replace(budgets=np.arange(30))):
         with pytest.raises(ValueError, match="differs from this one in its problem"):
@@ -95,15 +98,15 @@ def test_optimizers_and_shuffling(on_rows, tmp_path):
 
 def test_several_problems_resume_under_any_names(tmp_path):
     first, second, third = power_law(40), power_law(40, beta=0.5), power_law(60)
-    seed = sc.sweep([first, second], **GRID, runs=1, out=tmp_path).attrs["seed"]
+    seed = sc.sweep([first, second], **GRID, method="ode", runs=1, out=tmp_path).attrs["seed"]
     problems = {"wide": third, "flat": second, "again": second}
     with Counting(1) as executor:
-        table = sc.sweep(problems, **GRID, runs=1, out=tmp_path, executor=executor)
+        table = sc.sweep(problems, **GRID, method="ode", runs=1, out=tmp_path, executor=executor)
     assert (executor.points, table.problem.unique().tolist()) == (4, list(problems))
     for name, problem in problems.items():
         rows = table[table.problem == name].reset_index(drop=True)
         assert set(rows.dimension) == {problem.dimension}
-        pd.testing.assert_frame_equal(rows.iloc[:, 2:], sc.sweep(problem, **GRID, runs=1, seed=seed))
+        pd.testing.assert_frame_equal(rows.iloc[:, 2:], sc.sweep(problem, **GRID, runs=1, seed=seed, method="ode"))
     with pytest.raises(ValueError, match=r"table\[table.problem == 'wide'\]"):
         sc.plot_heat_map(table)
 
@@ -148,11 +151,11 @@ def test_bad_input_is_refused_before_any_work(problem, settings, message, tmp_pa
     assert not list(tmp_path.iterdir())
 
 
-def test_the_data_is_reduced_once(monkeypatch):
+def test_the_data_is_reduced_once_in_each_basis(monkeypatch):
     calls, reduce = [], _population.row_population
-    monkeypatch.setattr(_population, "row_population", lambda *data, **how: calls.append(1) or reduce(*data, **how))
+    monkeypatch.setattr(_population, "row_population", lambda *data, **how: calls.append(how) or reduce(*data, **how))
     sc.sweep(sc.Problem(breast_cancer(), radius=0, loss="logistic"), **GRID)
-    assert len(calls) == 1
+    assert sorted(call["rotate"] for call in calls) == [False, True]
 
 
 def test_a_diverging_point_is_a_row_with_a_status():
@@ -164,28 +167,85 @@ def test_a_diverging_point_is_a_row_with_a_status():
 
 def test_a_wider_grid_computes_only_what_is_missing(tmp_path):
     problem = power_law(40)
-    seed = sc.sweep(problem, **GRID, runs=1, out=tmp_path).attrs["seed"]
+    sc.sweep(problem, **GRID, runs=1, seed=4, out=tmp_path)
     wider = GRID | {"radius": [0.1, 0.3, 0]}
     with Counting(1) as executor:
-        table = sc.sweep(problem, **wider, runs=1, out=tmp_path, executor=executor)
+        table = sc.sweep(problem, **wider, runs=1, seed=4, out=tmp_path, executor=executor)
     assert executor.points == 2
-    pd.testing.assert_frame_equal(table, sc.sweep(problem, **wider, runs=1, seed=seed))
+    pd.testing.assert_frame_equal(table, sc.sweep(problem, **wider, runs=1, seed=4))
     with pytest.raises(ValueError, match="differs from this one in its problem"):
         sc.sweep(power_law(40, beta=0.5), **GRID, runs=1, out=tmp_path)
 
 
+KILLED = """
+import concurrent.futures, sys
+from examples_of import power_law, sc
+
+class OnlyTheFirst(concurrent.futures.ThreadPoolExecutor):
+    def submit(self, *task):
+        first, self.begun = not hasattr(self, "begun"), True
+        return super().submit(*task) if first else concurrent.futures.Future()
+
+sc.sweep(power_law(150), **{grid}, executor=OnlyTheFirst(), out=sys.argv[1])
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.slow
 def test_it_resumes_after_a_kill(tmp_path):
-    grid = GRID | {"noise_std": [0.1 * k for k in range(24)], "times": [40], "runs": 8, "seed": 0}
+    """The child finishes one task and then waits for ever, so the kill always comes between the same two points."""
+    grid = GRID | {"runs": 2, "seed": 0}
     expected = sc.sweep(power_law(150), **grid)
-    script = f"from examples_of import *; sc.sweep(power_law(150), **{grid}, out={str(tmp_path)!r})"
-    with subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parents[2]) as child:
-        while child.poll() is None and not list(tmp_path.glob("part-*")):
-            time.sleep(0.005)
-        child.kill()
+    command = [sys.executable, "-c", KILLED.format(grid=grid), tmp_path]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as child:
+        try:
+            wait_for(lambda: list(tmp_path.glob("part-*")) or child.poll() is not None)
+        finally:
+            child.kill()
     with Counting(2) as executor:
         resumed = sc.sweep(power_law(150), **grid, out=tmp_path, executor=executor)
-    assert 0 < executor.points < 96
+    assert executor.points == 3
     pd.testing.assert_frame_equal(resumed, expected)
+
+
+@pytest.mark.filterwarnings("ignore::saddlecast.SaddlecastWarning")
+def test_a_folder_keeps_the_points_of_each_method_apart(tmp_path):
+    problem, grid = power_law(8, noise_std=0.3), {"learning_rate": [1.0], "times": [0, 3], "out": tmp_path}
+    theory = sc.sweep(problem, method="ode", **grid)
+    default, curves = sc.sweep(problem, **grid), sc.forecast(problem, learning_rate=1.0, times=[0, 3])
+    assert (set(theory.method), set(default.method)) == ({"ode"}, {"runs"})
+    assert_array_equal(default.risk, curves.risk)
+    assert_array_equal(default.risk_standard_error, curves.standard_error.risk)
+    assert "risk_standard_error" not in theory
+
+
+def test_the_attack_of_training_is_two_more_axes(tmp_path):
+    problem, ramp = power_law(300), sc.schedules.Linear(0, horizon=2, final=0.5)
+    settings = {"learning_rate": 0.3, "times": [1, 4]}
+    radii, shares = [None, 0.1, ramp, lambda t: t / 4], [0, 0.5]
+    table = sc.sweep(problem, training_radius=radii, clean_share=shares, **settings, excess=True, out=tmp_path)
+    assert table.training_radius.unique().tolist() == ["radius", 0.1, repr(ramp), "<lambda>"]
+    alone = [sc.forecast(problem.replace(training_radius=r, clean_share=c), **settings) for r in radii for c in shares]
+    assert_array_equal(table.risk, np.ravel([curves.risk for curves in alone]))
+    assert_array_equal(table.excess[:12], np.ravel([curves.excess for curves in alone[:6]]))
+    assert table.excess[12:].isna().all()
+    with Counting(1) as executor:  # The first is the radius itself, and the second another function of the same name.
+        sc.sweep(problem, training_radius=[0.3, lambda t: t / 5], **settings, out=tmp_path, executor=executor)
+    assert executor.points == 1
+
+    ax = sc.plot_heat_map(table, quantity="risk")
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("training radius", "clean share")
+    assert_array_equal(ax.collections[0].get_array(), table.risk[table.time == 4].to_numpy().reshape(4, 2).T)
+    assert sc.plot_heat_map(table, x="clean_share").get_ylabel() == "training radius"
+    assert len(sc.plot_trade_off(table).lines[0].get_xdata()) == 4
+    with pytest.raises(ValueError, match="2 values of clean_share"):
+        sc.plot_heat_map(table, y="ridge")
 
 
 def test_a_folder_of_version_1_opens(tmp_path):
@@ -195,34 +255,47 @@ def test_a_folder_of_version_1_opens(tmp_path):
         table = sc.sweep(problem, learning_rate=[1.0], times=[1, 2], runs=1, out=tmp_path, executor=executor)
     assert (executor.points, table.source.tolist()) == (0, ["forecast"] * 2 + ["simulation"] * 2)
     assert_allclose(table.risk[:2], 0.5 * np.exp([-1, -2]))
+    assert table.method.tolist() == ["ode"] * 2 + ["sgd"] * 2
+    wider = sc.sweep(problem, learning_rate=[1.0, 0.1], times=[1, 2], runs=1, out=tmp_path)
+    assert_array_equal(wider.risk[:4], table.risk)
+    assert json.loads((tmp_path / "sweep.json").read_bytes())["version"] == 3
 
 
-def test_a_dask_cluster_gives_the_same_rows_even_when_a_worker_is_killed(tmp_path):
-    problem, grid = (
-        power_law(150),
-        GRID | {"learning_rate": np.linspace(0.1, 1, 12), "times": [40], "runs": 6, "seed": 1},
-    )
+@pytest.mark.slow
+def test_a_dask_cluster_gives_the_same_rows_even_when_its_worker_is_killed(tmp_path):
+    problem, grid, blocked = power_law(150), GRID | {"runs": 2, "seed": 1}, tmp_path / "blocked"
     expected = sc.sweep(problem, **grid)
+
+    def block_at_the_second_point():
+        answer, calls = points.answer, []
+
+        def blocking(*run, **how):
+            calls.append(run)
+            if len(calls) == 2:
+                blocked.touch()
+                time.sleep(3600)
+            return answer(*run, **how)
+
+        points.answer = blocking
+        return os.getpid()
+
     local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
         pd.testing.assert_frame_equal(sc.sweep(problem, **grid, executor=client.get_executor()), expected)
-        victim, done_by_then = psutil.Process(next(iter(client.run(os.getpid).values()))), []
-
-        def kill_on_the_way():
-            while not (parts := list(tmp_path.glob("part-*"))):
-                time.sleep(0.005)
-            victim.kill()
-            done_by_then.extend(parts)
-
-        threading.Thread(target=kill_on_the_way, daemon=True).start()
-        pd.testing.assert_frame_equal(sc.sweep(problem, **grid, executor=client, out=tmp_path), expected)
-        assert 0 < len(done_by_then) < 24
+        (victim,) = client.run(block_at_the_second_point).values()
+        killer = threading.Thread(target=lambda: wait_for(blocked.exists) or psutil.Process(victim).kill())
+        killer.start()
+        pd.testing.assert_frame_equal(sc.sweep(problem, **grid, executor=client, out=tmp_path / "out"), expected)
+        killer.join()
+        assert victim not in client.run(os.getpid).values()
 
 
 def test_the_pictures():
     problem = isotropic(300, radius=0)
     with pytest.warns(sc.SaddlecastWarning):
-        table = sc.sweep(problem, radius=[0.4, 1, 1.6], learning_rate=[0.1, 1, 10], ridge=[0, 1], times=10)
+        table = sc.sweep(
+            problem, radius=[0.4, 1, 1.6], learning_rate=[0.1, 1, 10], ridge=[0, 1], times=10, method="ode"
+        )
     with pytest.raises(ValueError, match="2 values of ridge"):
         sc.plot_heat_map(table)
     table = table[table.ridge == 0]

@@ -9,9 +9,11 @@ import sys
 import threading
 from dataclasses import dataclass
 
+import pandas as pd
 import pytest
 
 import saddlecast as sc
+from saddlecast._forecasting.studies.sweep.digests import fingerprint
 from saddlecast._forecasting.studies.sweep.folder import Folder
 
 SETTINGS = {"edge": 0.0}
@@ -70,13 +72,14 @@ def test_a_changed_function_is_refused_and_an_equal_one_resumes(tmp_path, part, 
         opened(tmp_path, **{part: make(50.0)})
 
 
+@pytest.mark.slow
 def test_a_function_resumes_in_another_process(tmp_path):
     script = (
         "import math, sys, saddlecast as sc; kind = 'a'\n"
         "from saddlecast._forecasting.studies.sweep.folder import Folder\n"
         "link = lambda score, noise: math.tanh(score) + noise * (kind in {'a', 'b', 'c', 'd'})\n"
         "problem = sc.Problem(sc.Gaussian([1.0] * 4), radius=0.1, teacher=[0.5] * 4, link=link)\n"
-        "print(Folder('.', problem, 0, None, sys.argv[1]).seed)"
+        "print(Folder('.', problem, 0, None, int(sys.argv[1])).seed)"
     )
     seeds = [subprocess.check_output([sys.executable, "-c", script, seed], cwd=tmp_path) for seed in "12"]
     assert [int(seed) for seed in seeds] == [1, 1]
@@ -90,3 +93,28 @@ def test_version_1_cannot_vouch_for_a_function_and_loses_nothing(tmp_path):
     with pytest.raises(ValueError, match="no record of a custom loss or link"):
         opened(tmp_path, link=math.hypot)
     assert {path: path.read_text(encoding="utf-8") for path in tmp_path.iterdir()} == files
+
+
+def test_two_sweeps_that_begin_in_one_folder_do_not_mix(tmp_path):
+    first = opened(tmp_path)
+    (tmp_path / "sweep.json").unlink()  # The second looked before the first wrote.
+    opened(tmp_path, loss="huber")
+    with pytest.raises(ValueError, match="differs from this one in its problem"):
+        first.write(pd.DataFrame({"point": ["a"]}))
+    assert not list(tmp_path.glob("part-*"))
+
+
+def test_a_damaged_part_is_named_and_kept(tmp_path):
+    folder = opened(tmp_path)
+    folder.write(pd.DataFrame({"point": ["a"]}))
+    (part,) = tmp_path.glob("part-*")
+    part.write_bytes(part.read_bytes()[:50])
+    with pytest.raises(ValueError, match=f"{part.name} is damaged"):
+        folder.read()
+    assert part.stat().st_size == 50
+
+
+def test_the_digest_at_an_infinite_dimension_is_the_one_that_folders_hold():
+    data, teacher = sc.Gaussian(sc.spectra.power_law(math.inf, 1.25)), sc.spectra.power_law_teacher(math.inf, 1.25, 0.5)
+    problem = sc.Problem(data, radius=0.1, teacher=teacher, start=sc.spectra.random_vector(math.inf))
+    assert fingerprint(problem)[:16] == "5369f7884b65b7c1"

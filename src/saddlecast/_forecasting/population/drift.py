@@ -51,10 +51,9 @@ class DataTerms(NamedTuple):
     gradient: Array  # E g·a
     curvature: Array  # E ∂g/∂u·a²
     squares: Array  # E g²·a²
-    squared_means: Array  # E ω²·a², where ω is g's mean over the weights. Only shuffled epochs need it.
     slopes: Array  # σ: for each contrast, the mean of the loss's slope in its reach.
     squared_slopes: Array  # I: that slope's mean square.
-    sample_curvatures: Array  # By row or by class, in the form that the model's `leading_hessian` needs.
+    sample_curvatures: Array  # By row or by class, for the model's own Hessians.
 
 
 class CompiledModel(Protocol):

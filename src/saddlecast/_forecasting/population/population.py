@@ -1,7 +1,7 @@
 """What every population offers, and every model of a criterion on one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
@@ -163,12 +163,12 @@ class Model(ABC):
     exact_hessian: ClassVar[bool]
 
     @abstractmethod
-    def data_terms(self, means: Array, variances: Array, reaches: Array, *, epochs: bool = False) -> DataTerms:
+    def data_terms(self, means: Array, variances: Array, reaches: Array) -> DataTerms:
         """At independent normal weights of shape (outputs, columns), with a reach for each contrast."""
 
-    @abstractmethod
     def leading_hessian(self, terms: DataTerms) -> tuple[Array, Array]:
         """The data's leading directions as rows, and the Hessian of the risk in them, for one output after another."""
+        raise NotImplementedError("Only the recursion needs it, and that is for Gaussian data.")
 
     def evaluate(self, state: State, radius: float | None = None) -> tuple[float, DriftDiffusion]:
         """The expected training objective at a state, and the drift and the diffusion there.
@@ -292,11 +292,3 @@ class Model(ABC):
         """One row for each of `MEASURES`, by name. The ridge joins the sharpness."""
         table[-1] += self.criterion.ridge
         return {prefix + name: row for name, row in zip(MEASURES, table, strict=True)}
-
-
-def leading_directions(times_moments: Callable[[Array], Array], rank: int, size: int) -> Array:
-    """As rows, about the top eigenvectors of a matrix, by three rounds of subspace iteration with its products."""
-    directions = np.random.default_rng(0).standard_normal((rank, size))
-    for _ in range(3):
-        directions = np.linalg.qr(times_moments(directions).T).Q.T
-    return np.ascontiguousarray(directions)

@@ -25,6 +25,7 @@ from saddlecast._kernels.bursts import Ending
 from saddlecast._solvers.sgd.rates import LearningRate, Rule
 from saddlecast.optimizers import Optimizer
 
+from .cost import require_finite_work
 from .runs import Simulation, Trajectories
 
 METHODS = ("sgd", "sde", "ridge-twin", "ridge-twin-sde")
@@ -128,6 +129,7 @@ def check_simulation(run: Run, method: str, runs: int) -> None:
             f"'line-search' needs curvature, and the {problem.loss.name} loss has none at an exact iterate on Samples. "
             "Use 'polyak', or a plan."
         )
+    require_finite_work(run, runs)
     weights = problem.dimension * (len(problem.classes) or 1)
     size = runs * (16 * run.times.size * len(QUANTITIES) + 24 * weights + 500)
     require_memory(f"Keeping {runs:,} runs at {run.times.size:,} times", size, "Ask for fewer runs or times.")

@@ -20,8 +20,9 @@ from saddlecast.optimizers import named_optimizer
 from .study import DEFAULT_HORIZON, Study
 from .sweep.grid import SETTINGS
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2  # Version 1 has neither `training_radius` nor `clean_share`.
 _CLOCKS = {"horizon": "times", "times": "times", "steps": "steps"}
+_ATTACK = ("training_radius", "clean_share")
 _TRAINING = ("norm", "budgets", "optimizer", "momentum", "weight_decay", "shuffle")
 _KEYS = (
     "version",
@@ -33,6 +34,7 @@ _KEYS = (
     "start",
     "runs",
     "seed",
+    *_ATTACK,
     *_TRAINING,
     *SETTINGS,
     *_CLOCKS,
@@ -40,27 +42,35 @@ _KEYS = (
 _DEFAULTS = {"learning_rate": "auto", "ridge": 0.0, "noise_std": 0.0, "batch_size": 1}
 
 
-def _scaled(values: Any, scale: float) -> Any:
-    if scale != 1 and not isinstance(values, np.ndarray):
+Keys = dict[str, Any]
+"""What a file, or a table in it, holds. Its values are not yet checked."""
+
+Kinds = dict[str, Callable[..., object]]
+
+
+def _scaled(values: object, scale: float) -> object:
+    if scale == 1:
+        return values
+    if not isinstance(values, np.ndarray):
         raise ValueError("At an infinite dimension, scale must be 1.")
-    return values if scale == 1 else real("scale", scale) * values
+    return real("scale", scale) * values
 
 
 # Each kind of spectrum or vector, as a function of the dimension and of the keys that it takes.
-_SPECTRA: dict[str, Callable[..., Any]] = {
+_SPECTRA: Kinds = {
     "identity": lambda d, scale=1: _scaled(spectra.power_law(d, 0), scale),
     "power-law": lambda d, alpha, scale=1: _scaled(spectra.power_law(d, alpha), scale),
     "spread": lambda d, s, scale=1: _scaled(spectra.spread(d, s), scale),
 }
-_VECTORS: dict[str, Callable[..., Any]] = {
+_VECTORS: Kinds = {
     "uniform": lambda d, scale=1: _scaled(spectra.power_law_teacher(d, 0, 0), scale),
     "power-law": lambda d, alpha, beta, scale=1: _scaled(spectra.power_law_teacher(d, alpha, beta), scale),
     "random": lambda d, seed, norm=1: spectra.random_vector(d, norm=norm, seed=count("seed", seed, low=0)),
 }
-_LOSSES: dict[str, Callable[..., Any]] = {"huber": lambda d, threshold: Huber(threshold)}
+_LOSSES: Kinds = {"huber": lambda d, threshold: Huber(threshold)}
 
 
-def study_of_experiment(path: Path, *, grid: dict[str, list[Any]], when: dict[str, Any], **overrides: Any) -> Study:
+def study_of_experiment(path: Path, *, grid: Keys, when: Keys, **overrides: object) -> Study:
     """The file's study. `grid`, `when` and any other of its keys that are given here take the place of the file's."""
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig")) | overrides | grid
@@ -73,8 +83,28 @@ def study_of_experiment(path: Path, *, grid: dict[str, list[Any]], when: dict[st
         raise ValueError(f"{path}: {error}") from None
 
 
-def _study(content: dict[str, Any], when: dict[str, Any], name: str) -> Study:
+def _study(content: Keys, when: Keys, name: str) -> Study:
     _check_keys("the file", content, _KEYS, required=("classes", "radius"))
+    problem = _problem(content)
+    clocks = [key for key in _CLOCKS if key in content]
+    if len(clocks) > 1:
+        raise ValueError(f"Give only one of {' and '.join(clocks)}.")
+    swept = [*SETTINGS, *(key for key in _ATTACK if key in content)]
+    return Study(
+        title=str(content.get("title", name)),
+        problem=problem,
+        grid={key: _values(key, content.get(key, _DEFAULTS.get(key))) for key in swept},
+        when=when or {_CLOCKS[key]: content[key] for key in clocks} or {"times": DEFAULT_HORIZON},
+        runs=content.get("runs"),
+        seed=content.get("seed", 0),
+        optimizer=named_optimizer(content.get("optimizer"), content.get("momentum"), content.get("weight_decay")),
+        shuffle=content.get("shuffle", False),
+        facts={"Data": f"{name}: {_description(problem)}."},
+    )
+
+
+def _problem(content: Keys) -> Problem:
+    """With none of the settings that a grid can vary."""
     d = content.get("dimension")
     d = d if d in (None, math.inf) else count("dimension", d)
     if isinstance(d, int):  # Measured: a forecast takes 1.1 GB at d = 10⁷.
@@ -92,34 +122,25 @@ def _study(content: dict[str, Any], when: dict[str, Any], name: str) -> Study:
     )
     if d not in (None, problem.dimension):
         raise ValueError(f"dimension is {d}, but the covariance has {problem.dimension} dimensions.")
-    if len(clocks := [key for key in _CLOCKS if key in content]) > 1:
-        raise ValueError(f"Give only one of {' and '.join(clocks)}.")
-    grid = {key: content.get(key, _DEFAULTS.get(key)) for key in SETTINGS}
-    grid = {key: values if isinstance(values, list) else [values] for key, values in grid.items()}
-    grid["learning_rate"] = [
-        schedules._from_json(one) if isinstance(one, dict) else one for one in grid["learning_rate"]
-    ]
-    kind = (
-        "One Gaussian"
-        if len(gaussians_in(problem.data)) == 1
-        else f"A mixture of {len(gaussians_in(problem.data))} Gaussians"
-    )
-    return Study(
-        title=str(content.get("title", name)),
-        problem=problem,
-        grid=grid,
-        when=when or {_CLOCKS[key]: content[key] for key in clocks} or {"times": DEFAULT_HORIZON},
-        runs=content.get("runs"),
-        seed=content.get("seed", 0),
-        optimizer=named_optimizer(*map(content.get, ("optimizer", "momentum", "weight_decay"))),
-        shuffle=content.get("shuffle", False),
-        facts={
-            "Data": f"{name}: {kind} in {problem.dimension:,} dimensions.".replace("inf dim", "infinitely many dim")
-        },
-    )
+    return problem
 
 
-def _gaussian(content: Any, d: float | None) -> Gaussian:
+def _values(key: str, given: object) -> list[object]:
+    """A setting's one value or several, where a table describes a schedule."""
+    values = given if isinstance(given, list) else [given]
+    if key not in ("learning_rate", "training_radius"):
+        return values
+    return [schedules._from_json(value) if isinstance(value, dict) else value for value in values]
+
+
+def _description(problem: Problem) -> str:
+    classes = len(gaussians_in(problem.data))
+    kind = "One Gaussian" if classes == 1 else f"A mixture of {classes} Gaussians"
+    dimension = "infinitely many" if problem.dimension == math.inf else f"{problem.dimension:,}"
+    return f"{kind} in {dimension} dimensions"
+
+
+def _gaussian(content: Keys, d: float | None) -> Gaussian:
     _check_keys("a class", content, ("covariance", "mean", "weight", "label"), required=("covariance",))
     return Gaussian(
         _made("covariance", content["covariance"], _SPECTRA, d),
@@ -129,7 +150,7 @@ def _gaussian(content: Any, d: float | None) -> Gaussian:
     )
 
 
-def _made(name: str, value: Any, kinds: dict[str, Callable[..., Any]], d: float | None) -> Any:
+def _made(name: str, value: object, kinds: Kinds, d: float | None) -> Any:
     """What a table with a `kind` describes. Any other value stands for itself."""
     if not isinstance(value, dict):
         return value
@@ -142,7 +163,7 @@ def _made(name: str, value: Any, kinds: dict[str, Callable[..., Any]], d: float 
     return make(d, **{key: setting for key, setting in value.items() if key != "kind"})
 
 
-def _check_keys(where: str, content: Any, known: Collection[str], *, required: Collection[str]) -> None:
+def _check_keys(where: str, content: object, known: Collection[str], *, required: Collection[str]) -> None:
     if not isinstance(content, dict):
         raise TypeError(f"Expected keys and values for {where}, not {content!r}.")
     for key in content:

@@ -15,7 +15,6 @@ from saddlecast._forecasting.population.population import (
     Model,
     Population,
     States,
-    leading_directions,
 )
 from saddlecast._forecasting.problem.criterion import Criterion
 from saddlecast._forecasting.problem.data import gaussians_in
@@ -97,7 +96,9 @@ class GaussianPopulation(Population):
             return self.weights[:, None, None] * (self.stretched(vectors) + along_means)
 
         if rank not in self._leading:
-            directions = leading_directions(lambda vectors: by_class(vectors).sum(axis=0), rank, self.size)
+            directions = np.random.default_rng(0).standard_normal((rank, self.size))
+            for _ in range(3):  # Subspace iteration.
+                directions = np.ascontiguousarray(np.linalg.qr(by_class(directions).sum(axis=0).T).Q.T)
             self._leading[rank] = directions, by_class(directions) @ directions.T
         return self._leading[rank]
 
@@ -164,7 +165,7 @@ class MixtureModel(Model):
         radius = self.criterion.training_radius.final if radius is None else radius
         return evaluate(self.compiled, state, radius, terms), terms
 
-    def data_terms(self, means: Array, variances: Array, reaches: Array, *, epochs: bool = False) -> DataTerms:
+    def data_terms(self, means: Array, variances: Array, reaches: Array) -> DataTerms:
         population = self.population
         classes = population.classes
         error = means[0] - population.teacher
@@ -189,7 +190,6 @@ class MixtureModel(Model):
             gradient=slope @ classes.means + curvature @ stretched + joint @ stretched_teacher,
             curvature=curvature @ moments,
             squares=squares,
-            squared_means=squares,
             slopes=abs_slope.sum(axis=1),
             squared_slopes=squared_slope.sum(axis=1),
             sample_curvatures=found[2, 0],

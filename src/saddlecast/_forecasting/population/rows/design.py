@@ -1,6 +1,6 @@
 """A table's design matrix in a population's coordinates, and the sums over it that make up a pass over the rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from saddlecast._core.checks import Array
-from saddlecast._forecasting.population.population import leading_directions
 from saddlecast._kernels.jit import kernel
 
 Floats = NDArray[np.floating]  # In single or double precision.
@@ -72,7 +71,6 @@ class Design:
     basis: Array | None
     intercept: bool
     targets: Array
-    _leading: dict[int, tuple[Array, Array]] = field(default_factory=dict)
 
     def suits_single(self, tolerance: float) -> bool:
         return self.source.size >= LARGE and tolerance > 10 * FLOAT32_ERROR
@@ -81,16 +79,6 @@ class Design:
     def labels(self) -> NDArray[np.intp]:
         """Under softmax, each row's class, from 0."""
         return self.targets.astype(np.intp) - 1
-
-    def leading(self, rank: int) -> tuple[Array, Array]:
-        """The directions of the largest second moments, and each direction's score on every row."""
-        if rank not in self._leading:
-            matrix, none = self.single if self.suits_single(1.0) else self.double, np.empty((0, 1))
-            directions = leading_directions(
-                lambda v: matrix.means(matrix.scores(v, none)[0], rank), rank, matrix.scales.size
-            )
-            self._leading[rank] = directions, matrix.scores(directions, none)[0]
-        return self._leading[rank]
 
     @cached_property
     def rounded(self) -> Floats:

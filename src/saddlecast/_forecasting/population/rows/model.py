@@ -31,7 +31,7 @@ class RowModel(Model):
     def squared_target(self) -> float:
         return float(np.mean(self.training.targets**2))
 
-    def data_terms(self, means: Array, variances: Array, reaches: Array, *, epochs: bool = False) -> DataTerms:
+    def data_terms(self, means: Array, variances: Array, reaches: Array) -> DataTerms:
         matrix, (scores,), (stds,) = self.scores(self.training, means, variances)
         risks, slopes, curvatures, abs_slopes, squared_slopes = self.expectations(scores, stds, reaches[0])
         gradient, curvature, squares = matrix.means(np.array([slopes, curvatures, squared_slopes]))[:, None]
@@ -40,15 +40,10 @@ class RowModel(Model):
             gradient=gradient,
             curvature=curvature,
             squares=squares,
-            squared_means=matrix.means(slopes[None] ** 2, linear=0) if epochs else squares,
             slopes=abs_slopes.mean(keepdims=True),
             squared_slopes=squared_slopes.mean(keepdims=True),
             sample_curvatures=curvatures,
         )
-
-    def leading_hessian(self, terms: DataTerms) -> tuple[Array, Array]:
-        directions, scores = self.training.leading(self.leading_rank)
-        return directions, (scores * terms.sample_curvatures) @ scores.T / scores.shape[1]
 
     def measure(self, states: States) -> Measurements:
         reaches = self.attack.reaches(states.offsets, states.covariances)

@@ -26,7 +26,7 @@ _DRAWS = 1024  # Tuned, for an error of about one part in a thousand.
 class SoftmaxOnMixture(SoftmaxModel):
     base: GaussianPopulation
 
-    def data_terms(self, means: Array, variances: Array, reaches: Array, *, epochs: bool = False) -> DataTerms:
+    def data_terms(self, means: Array, variances: Array, reaches: Array) -> DataTerms:
         base = self.base
         stretched, scores = self._scores(means, variances)
         found = self._blended(functools.partial(self._softmax, scores), reaches)
@@ -53,7 +53,6 @@ class SoftmaxOnMixture(SoftmaxModel):
             gradient=(shares * (p - truth)).T @ base.class_means + np.tensordot(base.weights, hessians @ stretched, 1),
             curvature=self.attack.centring * (shares * np.einsum("cjj->cj", hessians)).T @ moments,
             squares=noise,
-            squared_means=noise,
             slopes=self._by_pair((shares * truth).T @ flows),
             squared_slopes=self._by_pair((shares * truth).T @ squared_flows),
             sample_curvatures=hessians,

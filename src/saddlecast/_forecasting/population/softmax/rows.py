@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population.drift import DataTerms
@@ -24,7 +23,7 @@ _SCORES_AT_ONCE = 2**22
 class SoftmaxOnRows(SoftmaxModel):
     base: RowPopulation
 
-    def data_terms(self, means: Array, variances: Array, reaches: Array, *, epochs: bool = False) -> DataTerms:
+    def data_terms(self, means: Array, variances: Array, reaches: Array) -> DataTerms:
         classes = len(means)
         matrix = self._matrix(self.base.training)
         labels = self.base.training.labels
@@ -32,12 +31,9 @@ class SoftmaxOnRows(SoftmaxModel):
         found = self._blended(functools.partial(self._softmax, scores, stds, labels), reaches)
         p = found.probabilities.mean(axis=0)
         truth = (labels == np.arange(classes)[:, None]).astype(p.dtype)
-        slopes = p - truth
         curvatures = p - sum(share * np.mean(part**2, axis=0) for share, part in found.parts)
         squared_slopes = (np.mean(found.probabilities**2, axis=0) - 2 * p * truth + truth).clip(0)
-        by_row = [slopes, self.attack.centring * curvatures, squared_slopes]
-        if epochs:
-            by_row.append(slopes**2)
+        by_row = [p - truth, self.attack.centring * curvatures, squared_slopes]
         sums = matrix.means(np.concatenate(by_row), linear=classes).reshape(-1, *means.shape)
 
         def by_pair(draws: Array) -> Array:
@@ -48,19 +44,10 @@ class SoftmaxOnRows(SoftmaxModel):
             gradient=sums[0],
             curvature=sums[1],
             squares=sums[2],
-            squared_means=sums[-1],
             slopes=by_pair(found.flows),
             squared_slopes=by_pair(found.flows**2),
             sample_curvatures=p,
         )
-
-    def leading_hessian(self, terms: DataTerms) -> tuple[Array, Array]:
-        """mean((diag p − ppᵀ) ⊗ uuᵀ), for the rows u in the leading directions."""
-        p = terms.sample_curvatures
-        directions, projected = self.base.training.leading(self.leading_rank)
-        weighted = p[:, None] * projected.astype(p.dtype)
-        flat = weighted.reshape(-1, p.shape[1])
-        return directions, (block_diag(*weighted @ projected.T) - flat @ flat.T) / p.shape[1]
 
     def measure(self, states: States) -> Measurements:
         reaches = self.attack.reaches(states.offsets, states.covariances)

@@ -1,6 +1,5 @@
 """The pictures in a forecast's report. Training rows and held-out rows never share one."""
 
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter

@@ -1,111 +1,134 @@
-"""Pictures of a sweep's last time."""
+"""Pictures of a sweep's last time, over any two of its settings."""
 
 import math
+import textwrap
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps, colors
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator
 
 from saddlecast._core.checks import Array, choice
 from saddlecast._forecasting.population.least_squares import LeastSquares
+from saddlecast._forecasting.population.stability import edge_of_ode
 from saddlecast._forecasting.problem.problem import Problem, check_problem
 from saddlecast._forecasting.problem.support import is_least_squares, why_not_plain
-from saddlecast._forecasting.theory.stable_rate import max_learning_rate
 from saddlecast._io.style import ORANGE, axes_or_new, literal
 
-from .grid import SETTINGS, settings_of
+from .slices import Plane, best_points, one_slice
 
 _DIVERGED = "#d9d9d9"
+_SYMBOLS = {"radius": "radius δ", "learning_rate": "learning rate γ", "ridge": "ridge λ", "noise_std": "label noise η"}
 
 
 def plot_heat_map(
-    table: pd.DataFrame, *, problem: Problem | None = None, quantity: str = "adversarial_risk", ax: Axes | None = None
+    table: pd.DataFrame,
+    *,
+    x: str | None = None,
+    y: str | None = None,
+    problem: Problem | None = None,
+    quantity: str = "adversarial_risk",
+    ax: Axes | None = None,
 ) -> Axes:
-    """Draw a sweep's final forecast over radius and learning rate. Points that diverge are grey.
+    """Draw a sweep's final forecast over two of its settings. Points that diverge are grey.
 
     Args:
-        table: What `sweep` returned, filtered to one value of every setting but the radius and the rate.
-        problem: The problem that was swept. It adds the edge of stability and, for least squares, the three regimes.
+        table: What `sweep` returned, filtered to one value of every other setting.
+        x: The setting along the bottom. None takes one that varies, and the radius if that does.
+        y: The setting up the side. None takes another, and the learning rate if that varies.
+        problem: The problem that was swept. Over the radius of training it adds the edge of stability and, for least
+            squares, the three regimes.
         quantity: The column to show.
         ax: The axes to draw on. None makes new ones.
     """
-    final, ax = _one_slice(table), axes_or_new(ax)
+    final, plane = one_slice(table, x, y)
     choice("quantity", quantity, final.select_dtypes("number").columns)
     shown = final[quantity].where(final["status"] != "diverged")
-    cells = final.assign(shown=shown).pivot(index="learning_rate", columns="radius", values="shown")
-    values, numeric = cells.to_numpy(float), pd.api.types.is_numeric_dtype(final["learning_rate"])
-    rates = cells.index.to_numpy(float) if numeric else np.arange(len(cells), dtype=float)
-    (x_edges, x_scale), (y_edges, y_scale) = _edges(cells.columns.to_numpy(float)), _edges(rates)
+    across = _Scale.of(final, plane.x)
+    up = _Scale.of(final, plane.y)
+    cells = np.full((len(up.values), len(across.values)), np.nan)
+    cells[up.values.get_indexer(final[plane.y]), across.values.get_indexer(final[plane.x])] = shown
+
+    ax = axes_or_new(ax)
     low, high = np.percentile(shown.dropna(), [0, 97]) if shown.notna().any() else (0.0, 1.0)
-    norm = (colors.LogNorm if 0 < 10 * low < high else colors.Normalize)(low, high)
-    mesh = ax.pcolormesh(x_edges, y_edges, values, norm=norm, cmap=colormaps["viridis"].with_extremes(bad=_DIVERGED))
-    label = f"{quantity.replace('_', ' ')} at t = {final['time'].max():g}"
+    norm = colors.LogNorm(low, high) if 0 < 10 * low < high else colors.Normalize(low, high)
+    palette = colormaps["viridis"].with_extremes(bad=_DIVERGED)
+    mesh = ax.pcolormesh(across.edges, up.edges, cells, norm=norm, cmap=palette)
+    label = f"{quantity.replace('_', ' ')} {when_of(final)}"
     ax.figure.colorbar(mesh, ax=ax, label=label, extend="max" if shown.max() > high else "neither")
-    ax.set(xscale=x_scale, yscale=y_scale, xlim=x_edges[[0, -1]], ylim=y_edges[[0, -1]])
-    ax.set(xlabel="radius δ", ylabel="learning rate per step" if "optimizer" in final else "learning rate γ")
+    ax.set(xscale=across.kind, yscale=up.kind, xlim=across.edges[[0, -1]], ylim=up.edges[[0, -1]])
     ax.grid(visible=False)
-    for axis in (ax.xaxis, ax.yaxis):
-        if axis.get_scale() == "log":
-            axis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter="")
-    if not numeric:
-        ax.set_yticks(rates, [literal(name) for name in cells.index])
+    across.label(ax.xaxis)
+    up.label(ax.yaxis)
     if problem is not None:
-        _draw_theory(ax, problem, final.iloc[0], with_edge=numeric and not {"optimizer", "shuffle"} & set(final))
-    handles = ax.get_legend_handles_labels()[0] + [Patch(color=_DIVERGED, label="diverged")] * bool(shown.isna().any())
+        _draw_theory(ax, problem, final, plane)
+    handles, _ = ax.get_legend_handles_labels()
+    if (final["status"] == "diverged").any():
+        handles.append(Patch(color=_DIVERGED, label="diverged"))
     if handles:
         ax.legend(handles=handles, loc="lower left", fontsize="small", framealpha=0.9)
     return ax
 
 
-def plot_trade_off(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Draw the final adversarial risk against the final clean risk, with each radius at its best learning rate.
+def plot_trade_off(table: pd.DataFrame, *, x: str | None = None, y: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the final adversarial risk against the final clean risk, with each value of `x` at its best `y`.
 
-    Each model is judged at the radius that it was trained for. The arguments are those of `plot_heat_map`.
+    By default that is each radius at its best learning rate. The arguments are those of `plot_heat_map`.
     """
-    best, ax = best_points(_one_slice(table)), axes_or_new(ax)
-    norm = colors.Normalize(table["radius"].min(), table["radius"].max())
+    final, plane = one_slice(table, x, y)
+    best = best_points(final, plane)
+    scale = _Scale.of(final, plane.x)
+    shades = scale.centres[scale.values.get_indexer(best[plane.x])]
+    ax = axes_or_new(ax)
     ax.plot(best["risk"], best["adversarial_risk"], color="#999999", linewidth=1, zorder=1)
-    dots = ax.scatter(best["risk"], best["adversarial_risk"], c=best["radius"], norm=norm, cmap="plasma", zorder=2)
-    ax.figure.colorbar(dots, ax=ax, label="radius δ")
-    ax.set(xlabel="clean risk", ylabel="adversarial risk at that radius")
+    norm = colors.Normalize(scale.centres[0], scale.centres[-1])
+    dots = ax.scatter(best["risk"], best["adversarial_risk"], c=shades, norm=norm, cmap="plasma", zorder=2)
+    scale.label(ax.figure.colorbar(dots, ax=ax).ax.yaxis)
+    radius = (
+        "that radius" if plane.x == "radius" or final["radius"].nunique() > 1 else f"δ = {final['radius'].iloc[0]:g}"
+    )
+    ax.set(xlabel="clean risk", ylabel=f"adversarial risk at {radius}")
     return ax
 
 
-def final_rows(table: pd.DataFrame, source: str = "forecast") -> pd.DataFrame:
-    """Each point's rows at its last time."""
-    if not isinstance(table, pd.DataFrame) or not {*SETTINGS, "source", "time", "status"} <= set(table):
-        raise TypeError("table must be the DataFrame that sweep returned, or some of its rows.")
-    rows = table[table["source"] == source]
-    if not pd.api.types.is_numeric_dtype(rows["learning_rate"]):
-        rows = rows.astype({"learning_rate": str})
-    return rows[rows["time"] == rows.groupby(settings_of(rows), sort=False)["time"].transform("max")]
+def when_of(final: pd.DataFrame) -> str:
+    """The moment that some final rows describe. With an optimizer, users count in steps."""
+    if final["time"].nunique() > 1:
+        return "at the end"
+    return f"after {final['step'].max():,.0f} steps" if "optimizer" in final else f"at t = {final['time'].max():g}"
 
 
-def best_points(final: pd.DataFrame) -> pd.DataFrame:
-    """For each radius, the rate that leaves the least objective. A point in doubt wins only where all are."""
-    ranked = final.assign(doubted=final["warning"].fillna("") != "")[final["status"].isin(["ok", "converged"])]
-    return ranked.sort_values(["doubted", "objective"]).drop_duplicates("radius").sort_values("radius")
+@dataclass(frozen=True)
+class _Scale:
+    """Where a setting's values lie along an axis. Those that are not numbers are evenly spaced."""
 
+    title: str
+    values: pd.Index
+    numeric: bool
+    centres: Array
+    edges: Array
+    kind: str  # "linear" or "log"
 
-def slicing(table: pd.DataFrame) -> list[str]:
-    """The settings of which a picture shows one value. The dimension goes with the problem."""
-    return [name for name in settings_of(table) if name not in ("radius", "learning_rate", "dimension")]
+    @classmethod
+    def of(cls, final: pd.DataFrame, setting: str) -> "_Scale":
+        values = pd.Index(final[setting].unique())
+        numeric = pd.api.types.is_any_real_numeric_dtype(values) and setting != "problem"
+        values = values.sort_values() if numeric else values
+        centres = values.to_numpy(float) if numeric else np.arange(len(values), dtype=float)
+        per_step = setting == "learning_rate" and "optimizer" in final
+        title = "learning rate per step" if per_step else _SYMBOLS.get(setting, setting.replace("_", " "))
+        return cls(title, values, numeric, centres, *_edges(centres))
 
-
-def _one_slice(table: pd.DataFrame) -> pd.DataFrame:
-    final = final_rows(table)
-    if final.empty:
-        raise ValueError("table has no rows of a forecast.")
-    for name in slicing(final):
-        if final[name].nunique() > 1:
-            example = f"table[table.{name} == {final[name].tolist()[0]!r}]"
-            raise ValueError(
-                f"table has {final[name].nunique()} values of {name}, and a picture shows one. Pass {example}."
-            )
-    return final
+    def label(self, axis: Axis) -> None:
+        axis.set_label_text(self.title)
+        if not self.numeric:
+            axis.set_ticks(self.centres, [literal(textwrap.fill(str(value), 18)) for value in self.values])
+        elif axis.get_scale() == "log":
+            axis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter="")
 
 
 def _edges(centres: Array) -> tuple[Array, str]:
@@ -122,21 +145,43 @@ def _edges(centres: Array) -> tuple[Array, str]:
     return (np.exp(middles), "log") if logarithmic else (middles, "linear")
 
 
-def _draw_theory(ax: Axes, problem: Problem, point: pd.Series, *, with_edge: bool) -> None:
+def _draw_theory(ax: Axes, problem: Problem, final: pd.DataFrame, plane: Plane) -> None:
+    """What is known as a function of a constant training radius, if that is along the bottom."""
     check_problem(problem)
-    problem = problem.replace(ridge=point["ridge"], noise_std=point["noise_std"])
-    low, high = ax.get_xlim()
-    space = np.geomspace if ax.get_xscale() == "log" else np.linspace
-    if with_edge and problem.loss._quadratic and not why_not_plain(problem):
-        radii = space(max(low, 0), high, 30)
-        edge = [max_learning_rate(problem.replace(radius=r), batch_size=int(point["batch_size"])) for r in radii]
+    apart = "training_radius" in final and (final["training_radius"] != "radius").any()
+    training_radius = "training_radius" if apart else "radius"
+    if plane.x != training_radius or not pd.api.types.is_numeric_dtype(final[plane.x]):
+        return
+    if plane.y in ("clean_share", "ridge", "noise_std", "problem"):  # It would differ from row to row.
+        return
+    point = final.iloc[0]
+    problem = problem.replace(
+        training_radius=None,
+        clean_share=point.get("clean_share", 0.0),
+        ridge=point["ridge"],
+        noise_std=point["noise_std"],
+    )
+    plain_rates = pd.api.types.is_numeric_dtype(final["learning_rate"]) and not {"optimizer", "shuffle"} & set(final)
+    if plane.y == "learning_rate" and plain_rates and problem.loss._quadratic and not why_not_plain(problem):
+        radii = _spaced(ax, *np.maximum(ax.get_xlim(), 0), 30)
+        edge = [edge_of_ode(problem.replace(radius=radius), int(point["batch_size"])) for radius in radii]
         if min(edge) < ax.get_ylim()[1]:
-            ax.plot(radii, edge, color=ORANGE, linewidth=2, label="edge of stability")
+            ax.plot(radii, edge, color=ORANGE, linewidth=2, label="the ODE's edge of stability")
     if is_least_squares(problem):
-        borders = np.clip([0, *LeastSquares.of(problem).thresholds(), math.inf], max(low, 0), high)
-        for name, left, right in zip(("teacher", "ridge", "zero"), borders, borders[1:], strict=False):
-            if left < right:
-                middle = space(left, right, 3)[1]
-                ax.text(middle, 1.015, name, transform=ax.get_xaxis_transform(), ha="center", style="italic")
-            if left < right < high:
-                ax.axvline(right, color="white", linestyle="--", linewidth=1.2)
+        _draw_regimes(ax, *LeastSquares.of(problem).thresholds())
+
+
+def _draw_regimes(ax: Axes, lower: float, upper: float) -> None:
+    low, high = np.maximum(ax.get_xlim(), 0)
+    borders = np.clip([0, lower, upper, math.inf], low, high)
+    for name, left, right in zip(("teacher", "ridge", "zero"), borders, borders[1:], strict=False):
+        if left < right:
+            _, middle, _ = _spaced(ax, left, right, 3)
+            ax.text(middle, 1.015, name, transform=ax.get_xaxis_transform(), ha="center", style="italic")
+        if left < right < high:
+            ax.axvline(right, color="white", linestyle="--", linewidth=1.2)
+
+
+def _spaced(ax: Axes, low: float, high: float, count: int) -> Array:
+    """Points that look evenly spaced along the bottom."""
+    return np.geomspace(low, high, count) if ax.get_xscale() == "log" else np.linspace(low, high, count)

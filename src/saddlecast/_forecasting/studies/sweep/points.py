@@ -3,69 +3,57 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from saddlecast._core.checks import Array
 from saddlecast._forecasting.problem.curves import QUANTITIES, Curves, columns_of, warnings_of
-from saddlecast._forecasting.problem.problem import Problem
+from saddlecast._forecasting.problem.problem import SETTINGS, Problem, criterion_of
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.support import Method
+from saddlecast._forecasting.problem.training_radius import RadiusSchedule
 from saddlecast._forecasting.simulation.runs import Simulation, Trajectories
 from saddlecast._forecasting.simulation.shared_draws import run_together, sharing
 from saddlecast._forecasting.simulation.simulating import curves_of_runs
 from saddlecast._forecasting.theory.answer import answer
-from saddlecast._solvers.sgd.rates import Rates
-from saddlecast.optimizers import Optimizer
+from saddlecast._forecasting.theory.gaussian_fit import as_trained
+
+from .digests import fingerprint
+
+Columns = dict[str, np.ndarray]
 
 # The distance to the optimum would cost a minimisation and a second solve at every point.
 _QUANTITIES = tuple(name for name in QUANTITIES if name not in ("squared_distance_to_optimum", "excess"))
+_WITH_ERRORS = ("adversarial_risk", "risk", "accuracy", "robust_accuracy")
 
 
 @dataclass(frozen=True)
 class GridPoint:
-    radius: float
-    ridge: float
-    noise_std: float
-    batch_size: int
-    times: Array
-    rates: Rates
-    optimizer: Optimizer
-    shuffle: bool
-    salt: str  # Names the problem, in a sweep of several.
+    """A run without its problem's data, which is sent to each worker only once."""
+
+    key: str  # A name for everything that sets this point's rows apart.
+    ode_key: str  # The same under `method="ode"`.
+    settings: dict[str, RadiusSchedule | None]  # Of the problem.
+    training: dict[str, Any]  # The other fields of the `Run`.
 
     @classmethod
-    def of(cls, run: Run, salt: str) -> Self:
-        # The rates hold all of `lr`, which may be a function that cannot be pickled.
-        problem, optimizer = run.problem, dataclasses.replace(run.optimizer, lr=0.0)
-        settings = problem.radius, problem.ridge, problem.noise_std, run.batch_size
-        return cls(*settings, run.times, run.rates, optimizer, run.shuffle, salt)
+    def of(cls, run: Run, problem_digest: str) -> Self:
+        """`problem_digest` names the problem in a sweep of several."""
+        run = run.without_functions()
+        numbers = _numbers_of(run)
+        words = problem_digest + _training_words(run)
+        return cls(
+            key=_key(numbers, words + _method_words(run)),
+            ode_key=_key(numbers, words),
+            settings={name: getattr(run.problem, name) for name in SETTINGS},
+            training={one.name: getattr(run, one.name) for one in dataclasses.fields(run) if one.name != "problem"},
+        )
 
     def run_on(self, problem: Problem) -> Run:
-        changed = problem.replace(radius=self.radius, ridge=self.ridge, noise_std=self.noise_std)
-        run = Run(
-            problem=changed,
-            times=self.times,
-            rates=self.rates,
-            batch_size=self.batch_size,
-            optimizer=self.optimizer,
-            shuffle=self.shuffle,
-        )
-        if run.why_not_plain:
-            return run if run.on_rows else dataclasses.replace(run, method=Method.RECURSION)
-        return dataclasses.replace(run, method=Method.ODE)
-
-    @property
-    def key(self) -> str:
-        """A name for everything that sets this point's rows apart. Defaults add nothing, so stored keys stay valid."""
-        settings = self.radius, self.ridge, self.noise_std, self.batch_size, self.rates.rule, self.times.size
-        numbers = np.concatenate([settings, self.times, self.rates.table.edges, self.rates.table.coefficients.ravel()])
-        words = self.salt + repr(self.optimizer) * (not self.optimizer._plain) + "shuffle" * self.shuffle
-        return hashlib.sha256(numbers.astype("<f8").tobytes() + words.encode()).hexdigest()[:20]
+        return Run(problem=problem.replace(**self.settings), **self.training)
 
 
 @dataclass(frozen=True)
@@ -81,38 +69,81 @@ def rows_of(
     shared: Shared,
     points: Sequence[GridPoint],
     report: Callable[[float], object] = float,
-    map_seeds: Callable[..., Any] = map,
+    map_seeds: Callable[..., Iterable[list[Trajectories]]] = map,
 ) -> pd.DataFrame:
     """The points' rows, each marked with its point's key. `report` is called often, and may raise to stop the work."""
-    runs = [point.run_on(shared.problem) for point in points]
-    parts = [_columns(point, answer(run, report=report)) for point, run in zip(points, runs, strict=True)]
+    runs = {point.key: point.run_on(shared.problem) for point in points}
+    parts = [_columns(key, answer(run, report=report)) for key, run in runs.items()]
     if shared.runs:
         seeds = np.random.SeedSequence(shared.seed).spawn(shared.runs)
-        simulations = [Simulation(run, "sgd", shared.runs, distances=False) for run in runs]
-        for group in sharing(simulations):
+        keys = {Simulation(run, "sgd", shared.runs, distances=False): key for key, run in runs.items()}
+        for group in sharing(list(keys)):
             by_seed = map_seeds(functools.partial(run_together, group, report=report), seeds)
-            for one, trajectories in zip(group, zip(*by_seed, strict=True), strict=True):
-                parts.append(
-                    _columns(points[simulations.index(one)], curves_of_runs(one, Trajectories.joined(trajectories)))
-                )
-    names = dict.fromkeys(name for part in parts for name in part)
-    blanks = [np.full(len(part["time"]), np.nan) for part in parts]
-    return pd.DataFrame(
-        {name: np.concatenate([p.get(name, blank) for p, blank in zip(parts, blanks, strict=True)]) for name in names}
-    )
+            for simulation, own in zip(group, zip(*by_seed, strict=True), strict=True):
+                parts.append(_columns(keys[simulation], curves_of_runs(simulation, Trajectories.joined(own))))
+    return _stacked(parts)
 
 
-def _columns(point: GridPoint, curves: Curves) -> dict[str, Any]:
+def _columns(key: str, curves: Curves) -> Columns:
     columns = columns_of(curves, _QUANTITIES)
     columns["current_learning_rate"] = columns.pop("learning_rate")
-    size, simulated = len(columns["time"]), "run" in columns
+    if curves.standard_error is not None:
+        errors = columns_of(curves.standard_error, _WITH_ERRORS)
+        wanted = [name for name in errors if name.removeprefix("validation_") in _WITH_ERRORS]
+        columns |= {f"{name}_standard_error": errors[name] for name in wanted}
+    size = len(columns["time"])
+    simulated = "run" in columns
     texts = {
-        "point": point.key,
+        "point": key,
         "source": "simulation" if simulated else "forecast",
+        "method": curves.method,
         "status": curves.status.value,
         "warning": " ".join(warnings_of(curves)),
     }
-    filled = {name: np.full(size, text, dtype=object) for name, text in texts.items()}
-    if simulated and curves.diverged.any():
-        filled["status"][~curves.diverged[columns["run"]]] = "ok"
-    return {"run": np.full(size, -1)} | columns | filled
+    columns |= {name: np.full(size, text, dtype=object) for name, text in texts.items()}
+    if simulated and np.any(curves.diverged):
+        columns["status"][~np.asarray(curves.diverged)[columns["run"]]] = "ok"
+    return {"run": np.full(size, -1)} | columns
+
+
+def _stacked(parts: Sequence[Columns]) -> pd.DataFrame:
+    """One frame, with NaN where a part lacks a column. A frame for each part would take longer than its forecast."""
+
+    def column(part: Columns, name: str) -> np.ndarray:
+        return part[name] if name in part else np.full(len(part["time"]), np.nan)
+
+    names = dict.fromkeys(name for part in parts for name in part)
+    return pd.DataFrame({name: np.concatenate([column(part, name) for part in parts]) for name in names})
+
+
+# Folders store the keys. So a setting that the first format lacked adds to a key only where it is used.
+
+
+def _key(numbers: np.ndarray, words: str) -> str:
+    return hashlib.sha256(numbers.astype("<f8").tobytes() + words.encode()).hexdigest()[:20]
+
+
+def _numbers_of(run: Run) -> np.ndarray:
+    problem = run.problem
+    settings = problem.radius, problem.ridge, problem.noise_std, run.batch_size, run.rates.rule, run.times.size
+    return np.concatenate([settings, run.times, run.rates.table.edges, run.rates.table.coefficients.ravel()])
+
+
+def _training_words(run: Run) -> str:
+    words = "" if run.optimizer._plain else repr(run.optimizer)
+    if run.shuffle:
+        words += "shuffle"
+    criterion = criterion_of(run.problem)
+    if not criterion.trains_as_measured:
+        radii = criterion.training_radius.table(run.rates.table.edges[-1])
+        words += _key(np.append(radii.edges, radii.coefficients), f"clean share {criterion.clean_share!r}")
+    return words
+
+
+def _method_words(run: Run) -> str:
+    if run.method in (Method.ODE, Method.RECURSION):
+        return ""
+    if run.method != Method.AUTO:
+        return run.method.value
+    rows = as_trained(run.problem)  # A Gaussian fit answers for the rows that it stands for.
+    return f"auto {run.seed} {run.time_limit} {'' if rows is run.problem else fingerprint(rows)}"
