@@ -127,3 +127,16 @@ def test_ctrl_c_stops_work_that_would_take_days(job, request):
         getattr(sc, job)(problem, learning_rate=1e-9, times=[1e9], runs=4, progress=False)
     ctrl_c.join()
     assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize("loss", ["logistic", "softmax"])
+def test_the_measurements_on_the_parts_of_a_table_average_to_the_whole(loss):
+    rng = np.random.default_rng(0)
+    training, held_out = (sc.Samples(rng.normal(size=(rows, 5)), rng.integers(2, size=rows)) for rows in (90, 2100))
+    problem = sc.Problem(training, radius=0.1, loss=loss, fit_intercept=True, validation=held_out)
+    simulation = Simulation(Run.checked(problem, Timing(steps=[3, 20]), learning_rate=0.5), "sgd", 1)
+    seed = np.random.SeedSequence(0)
+    parts = [simulation.measured_on_part(index, 3)(seed).measured for index in range(3)]
+    for name in ("adversarial_risk", "accuracy", "validation.risk"):
+        assert_allclose(np.mean([part[name] for part in parts], axis=0), simulation(seed).measured[name], rtol=1e-6)
+        assert not np.array_equal(parts[0][name], parts[1][name])

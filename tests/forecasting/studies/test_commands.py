@@ -117,7 +117,7 @@ def test_divergence_is_reported_with_status_1(run):
         ("radius", "raduis", "Did you mean 'radius'"),
         ("beta", "bta", "Did you mean 'beta'"),
         ('"random"', '"randm"', "Did you mean 'random'"),
-        ("version = 1", "version = 2", "Upgrade saddlecast"),
+        ("version = 1", "version = 99", "Upgrade saddlecast"),
         ("dimension = 100", "", "needs the key 'dimension'"),
         ("[[classes]]", "[[classes]]\nruns = 3", "Move it above"),
         ("radius = 0.3", "radius = -1", "radius must be at least 0"),

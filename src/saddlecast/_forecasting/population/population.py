@@ -101,6 +101,10 @@ class Population(ABC):
         """Ever finer approximations, each with the goal in its own coordinates. The last is the population itself."""
         yield self, goal
 
+    def part(self, index: int, parts: int) -> Self:
+        """Every `parts`-th row from `index` on, in the same coordinates. A distribution has no parts."""
+        return self
+
     def as_covariance(self, diagonal: Array) -> Array:
         """A diagonal matrix, flattened like C."""
         return diagonal if self.diagonal else np.diag(diagonal).ravel()

@@ -1,5 +1,6 @@
 """The runs of a simulation: what they share, and how they are made."""
 
+import copy
 import functools
 import threading
 import time
@@ -77,7 +78,8 @@ class Simulation:
         # The distance to the optimum can wait until it is asked for, if there is room to keep every iterate.
         keep = distances and goal is None and runs * run.times.size * self.population.size <= _MOST_KEPT_FLOATS
         best = optimum_within(problem, self.population) if distances and not keep else None
-        self._observables = Observables(run, self.model, optimum=best, keep_means=keep)
+        self._observe = functools.partial(Observables, run, optimum=best, keep_means=keep)
+        self._observables = self._observe(self.model)
         self._most_objective = DIVERGENCE * self.model.objective_scale
 
     def __call__(self, seed: SeedSequence, report: Report = int) -> Trajectories:
@@ -116,6 +118,16 @@ class Simulation:
                     pool.shutdown(cancel_futures=True)
                     raise
         return Trajectories.joined([future.result() for future in futures])
+
+    def measured_on_part(self, index: int, parts: int) -> "Simulation":
+        """The same runs, measured only on every `parts`-th row from `index` on. It holds a copy of those rows."""
+        model = self.model
+        on_part = self.population.part(index, parts).model(
+            model.criterion, model.batch_size, model.goal, model.tolerance
+        )
+        copied = copy.copy(self)
+        copied._observables = self._observe(on_part)
+        return copied
 
     def new_stepper(self) -> AnyStepper:
         return new_stepper(self.run, self.method, self.model)

@@ -72,6 +72,9 @@ class Design:
     intercept: bool
     targets: Array
 
+    def part(self, index: int, parts: int) -> "Design":
+        return Design(self.source[index::parts], self.basis, self.intercept, self.targets[index::parts].copy())
+
     def suits_single(self, tolerance: float) -> bool:
         return self.source.size >= LARGE and tolerance > 10 * FLOAT32_ERROR
 

@@ -1,7 +1,8 @@
 """A table's rows, in their own columns or in the eigenbasis of their second moments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from saddlecast._forecasting.problem.targets import numeric_targets
 from .basis import eigenbasis
 from .design import Design
 from .model import RowModel
+
+_FEWEST_SPLIT = 2000  # Held-out rows that are fewer than this are always measured whole.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,6 +41,12 @@ class RowPopulation(Population):
         self, criterion: Criterion, batch_size: int = 1, goal: Array | None = None, tolerance: float = EXACT
     ) -> RowModel:
         return RowModel(criterion, self, batch_size, goal, tolerance, self.training, self.held_out)
+
+    def part(self, index: int, parts: int) -> Self:
+        held_out = self.held_out
+        if held_out is not None and held_out.targets.size >= max(_FEWEST_SPLIT, parts):
+            held_out = held_out.part(index, parts)
+        return replace(self, training=self.training.part(index, parts), held_out=held_out)
 
     def sampler(self, criterion: Criterion, epoch: int = 0) -> RandomRows:
         features = self.training.rounded if criterion.outputs > 1 else self.training.double.entries

@@ -1,7 +1,8 @@
 """A population with each coordinate repeated for every class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -59,6 +60,9 @@ class SoftmaxPopulation(Population):
         if isinstance(self.base, RowPopulation):
             return SoftmaxOnRows(criterion, self, batch_size, goal, tolerance, self.base)
         return SoftmaxOnMixture(criterion, self, batch_size, goal, tolerance, self.base)
+
+    def part(self, index: int, parts: int) -> Self:
+        return replace(self, base=self.base.part(index, parts))
 
     def sampler(self, criterion: Criterion, epoch: int = 0) -> Sampler:
         return self.base.sampler(criterion, epoch)
