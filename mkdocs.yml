@@ -24,6 +24,7 @@ nav:
       - audit.md
       - tables.md
       - linear-models.md
+      - trees.md
   - Train a network: [tutorials/robust-network.md, tutorials/pretrained-network.md, networks.md]
   - Solve a worst case: [tutorials/worst-case.md, minimax.md]
   - Measurements:

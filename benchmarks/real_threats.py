@@ -65,7 +65,7 @@ def fitted_models(X, y, threat, weights):
     options = {"threat": threat, "missing": "mean", "class_weight": weights, "holdout": 0}
     boosting = HistGradientBoostingClassifier(class_weight=weights, random_state=0)
     return {
-        "robust": sc.train_table(X.join(y), target=y.name, **options).model,
+        "robust": sc.train_table(X.join(y), target=y.name, model="linear", **options).model,
         "ordinary": pipeline(logistic(), X).fit(X, y),
         "without the attacked columns": pipeline(logistic(), X, threat.columns).fit(X, y),
         "boosting (search)": pipeline(boosting, X).fit(X, y),

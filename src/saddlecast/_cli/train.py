@@ -1,4 +1,4 @@
-"""`saddlecast train`: a certified robust linear model from a table."""
+"""`saddlecast train`: a robust model from a table."""
 
 import contextlib
 import math
@@ -7,11 +7,23 @@ from typing import Any
 
 import click
 
-from saddlecast._io.storage import make_writable_folder
+from saddlecast._io.run_folder import prepare_folder
 
 from ._options import COUNT, out_option, table_options
 
-_SETTINGS = ("radius", "norm", "ridge", "multi_class", "class_weight", "threshold", "solver", "tol", "holdout", "seed")
+_SETTINGS = (
+    "model",
+    "radius",
+    "norm",
+    "ridge",
+    "multi_class",
+    "class_weight",
+    "threshold",
+    "solver",
+    "tol",
+    "holdout",
+    "seed",
+)
 
 
 def _auto_or_size(context: click.Context, option: click.Parameter, value: str) -> float | str:
@@ -40,6 +52,12 @@ def _by_class(context: click.Context, option: click.Parameter, values: tuple[str
     metavar="FILE",
     type=click.Path(exists=True, dir_okay=False),
     help="A TOML file that says what an attacker may do to each column.",
+)
+@click.option(
+    "--model",
+    type=click.Choice(["auto", "linear", "boosting"]),
+    default="auto",
+    help="Under a threat, auto takes whichever does better on held-out folds. Without one it is linear.",
 )
 @click.option(
     "--radius",
@@ -97,7 +115,7 @@ def _by_class(context: click.Context, option: click.Parameter, values: tuple[str
 @out_option("train", "model.json and report.html")
 @table_options
 def command(table: str, threat: str | None, epochs: int | None, out: Path, **options: Any) -> None:
-    """Train a linear model that withstands attacks on its inputs.
+    """Train a linear model or boosted trees to withstand attacks on their inputs.
 
     TABLE is CSV, TSV, ARFF, LIBSVM, Parquet or Excel, or - for standard input. --target names the column to predict.
     Without --threat, every numeric column may be attacked, and text columns may not.
@@ -112,11 +130,11 @@ def command(table: str, threat: str | None, epochs: int | None, out: Path, **opt
     prepared = open_training_table(table, threat=Threat.load(threat) if threat else None, **options)
     for note in prepared.notes:
         click.echo(f"Note: {note}", err=True)
-    make_writable_folder(out)
 
-    from saddlecast._tabular.training.train_table import TrainedTable
+    from saddlecast._tabular.training.train_table import FILES, TrainedTable
     from saddlecast._tabular.training.training import train
 
+    prepare_folder(out, FILES, inputs=[table, threat])
     fit = train(prepared, epochs=epochs or "auto", **settings)
     result = TrainedTable(fit)
     result.save(out)

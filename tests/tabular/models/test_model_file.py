@@ -68,7 +68,7 @@ def test_a_changed_file_is_refused(change, message, run, save):
 def test_a_cut_file_or_one_that_lacks_an_entry_is_refused(save):
     document = json.loads(VERSION_1.read_text(encoding="utf-8"))
     texts = [VERSION_1.read_text(encoding="utf-8")[:300]]
-    for key in document.keys() - {"written_by", "target", "rows"}:
+    for key in document.keys() - {"written_by", "target"}:
         texts += [json.dumps(document | {key: None}), json.dumps({k: v for k, v in document.items() if k != key})]
     for text in texts:
         with pytest.raises(ValueError, match=r"damaged|not a saddlecast model"):

@@ -33,7 +33,7 @@ def loans():
 
 @pytest.fixture(scope="module")
 def trained(loans):
-    return sc.train_table(loans, target="status", threat=sc.Threat(RULES, attackers=["bad"]))
+    return sc.train_table(loans, target="status", threat=sc.Threat(RULES, attackers=["bad"]), model="linear")
 
 
 def worst_log_odds(model, rows):
@@ -67,7 +67,7 @@ def test_the_held_out_figures_are_those_of_the_worst_corners(trained, loans):
 
 def test_the_command_writes_the_same_model_with_its_threat_and_a_report_in_the_users_terms(trained, loans, run, save):
     table, threat = save(loans.to_csv(index=False)), save(TOML, "threat.toml")
-    result = run("train", table, "--target", "status", "--threat", threat)
+    result = run("train", table, "--target", "status", "--threat", threat, "--model", "linear")
     assert (result.exit_code, result.stderr) == (0, "")
     document = json.loads(Path("out/train/model.json").read_bytes())
     assert (document["version"], sc.Threat.from_json(document["threat"])) == (3, sc.Threat(RULES, ["bad"]))

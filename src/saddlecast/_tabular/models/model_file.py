@@ -9,34 +9,43 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from saddlecast import __version__
-from saddlecast._core.checks import choice, positive, real
+from saddlecast._core.checks import choice, count, positive, real
 from saddlecast._io.storage import PathLike, read_document, write_document
 from saddlecast._io.tables.encoding import Categories, Numbers, Role, class_values
 from saddlecast._tabular.threats import Threat
 from saddlecast._tabular.threats.tables import TrainingTable
 
+from .boosting import stored as boosting
+from .boosting.columns import TableColumns
+from .boosting.estimators import BoostedModel
 from .encoder import TableEncoder
 from .entries import Document, Header, labels, numbers
 from .linear import stored as linear
+from .linear.base import AdversarialModel
+from .training_record import TrainingRecord
 
 _VERSION = 3
 
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of model: the step that prepares its rows, and how its section of the file is written and read."""
+    """A kind of model: its estimators, the step that prepares their rows, and its section of the file."""
 
+    estimator: type[BaseEstimator]
     first_step: type[TableEncoder]
     write: Callable[[Any], dict[str, Any]]
     read: Callable[[Document, Header], BaseEstimator]
 
 
-KINDS = {"linear": Kind(TableEncoder, linear.write, linear.read)}
+KINDS = {
+    "linear": Kind(AdversarialModel, TableEncoder, linear.write, linear.read),
+    "boosting": Kind(BoostedModel, TableColumns, boosting.write, boosting.read),
+}
 
 
 def kind_of(model: BaseEstimator) -> str:
-    """The name of an estimator's kind."""
-    return "linear"
+    """The name of an estimator's kind. Those of scikit-learn, as rivals to the linear model, count as linear."""
+    return next((name for name, kind in KINDS.items() if isinstance(model, kind.estimator)), "linear")
 
 
 def save_model(path: PathLike, table: TrainingTable, model: BaseEstimator) -> None:
@@ -47,6 +56,7 @@ def save_model(path: PathLike, table: TrainingTable, model: BaseEstimator) -> No
         "threat": table.threat and table.threat.to_json(),
         "threshold": getattr(model, "threshold", None),
         "class_weights": weights and list(weights.values()),
+        "held_out": model.training_record_.held_out,
     }
     content = {
         "written_by": f"saddlecast {__version__}",
@@ -73,15 +83,16 @@ def as_pipeline(table: TrainingTable, model: BaseEstimator) -> Pipeline:
 def load_model(path: PathLike) -> Pipeline:
     """Open what `saddlecast train` wrote, as a fitted scikit-learn pipeline.
 
-    The step `"table"` scales and encodes a DataFrame as at training, and finds its columns by name. The step `"model"`
-    is an `AdversarialRegressor` or an `AdversarialClassifier`. The file is plain JSON, so opening it runs no code.
+    The step `"table"` finds a DataFrame's columns by name, and for a linear model scales and encodes them as at
+    training. The step `"model"` is one of the package's linear or boosting estimators. The file is plain JSON, so
+    opening it runs no code.
 
     Args:
         path: The file `model.json`, or the folder that holds it.
 
     Returns:
-        A pipeline with `predict` and `score`, and for classification `predict_proba`. The functions of
-        `saddlecast.linear`, such as `robust_score` and `certified_radius`, accept it too.
+        A pipeline with `predict` and `score`, and for classification `predict_proba`. `audit` accepts it. So do the
+        functions of `saddlecast.linear`, such as `robust_score` and `certified_radius`, if the model is linear.
 
     Raises:
         ValueError: The file is damaged, is of another kind, or was written in a newer format.
@@ -98,7 +109,9 @@ def load_model(path: PathLike) -> Pipeline:
         kind = KINDS[choice("kind", document["kind"] if document["version"] >= 3 else "linear", KINDS)]
         header = _header(document)
         first_step = kind.first_step(header.columns, missing=choice("missing", document["missing"], ("error", "mean")))
-        return Pipeline([("table", first_step), ("model", kind.read(document, header))])
+        model = kind.read(document, header)
+        model.training_record_ = _training_record(document)
+        return Pipeline([("table", first_step), ("model", model)])
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks the entry {error}.") from None
     except (TypeError, ValueError, OverflowError) as error:
@@ -126,6 +139,12 @@ def _header(document: Document) -> Header:
         class_weight=class_weight,
         threshold=threshold,
     )
+
+
+def _training_record(document: Document) -> TrainingRecord:
+    figures = document.get("held_out")
+    held_out = figures and {state: real(f"held_out's {state}", figures[state]) for state in ("clean", "robust")}
+    return TrainingRecord(count("rows", document["rows"]), held_out=held_out)
 
 
 def _describe(column: Role) -> dict[str, Any]:

@@ -14,8 +14,6 @@ from saddlecast._io.storage import PathLike
 from saddlecast._io.tables.sources import open_source
 from saddlecast._io.tables.sources.base import FileOptions
 
-from .encoder import encode_new_rows
-
 
 def write_predictions(
     pipeline: Pipeline,
@@ -36,7 +34,7 @@ def write_predictions(
         raise ValueError("--probabilities needs a classifier, and this is a regression model.")
     source = open_source(table, FileOptions(expected=[role.name for role in encoder.columns], **options))
     hint = "Fill it in, or pass --missing mean or --missing drop."
-    rows = encode_new_rows(source, encoder.columns, missing or encoder.missing, hint, copy=copy)
+    rows = encoder.batches(source, missing or encoder.missing, hint, copy=copy)
     for number, (batch, features, wanted) in enumerate(rows):
         frame = pd.DataFrame({"prediction": model.predict(features)})
         if is_classifier(model):

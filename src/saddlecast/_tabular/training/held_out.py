@@ -1,21 +1,27 @@
-"""Held-out rows, and the one attack that every model in a comparison meets on them. It is always exact."""
+"""Held-out rows, and the one attack that every model in a comparison meets on them."""
 
 import warnings
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import SaddlecastWarning
+from saddlecast._io.tables.sources.base import Mask
 from saddlecast._io.tables.table import Examples
 from saddlecast._tabular.audit.auditing import audit
 from saddlecast._tabular.audit.result import Audit
 from saddlecast._tabular.models.linear.evaluation import attack, robust_error
 from saddlecast._tabular.models.model_file import as_pipeline
 from saddlecast._tabular.threats.tables import TrainingTable
+
+from .outcomes import Pair, Predictions
+
+# Heuristic: far more than an exact audit usually takes, even with compiling. Only a very wide threat needs it all.
+_SECONDS, _SECONDS_A_ROW = 60.0, 0.002
 
 
 @dataclass(frozen=True)
@@ -24,9 +30,6 @@ class HeldOut:
 
     examples: Examples
     trained: Any
-
-    multiples: ClassVar[Array] = np.arange(81) / 20
-    """The sizes of attack to plot, as multiples of the model's own."""
 
     def predictions(self, model: Any) -> tuple[np.ndarray, np.ndarray]:
         """A linear model's predictions, clean and attacked."""
@@ -45,29 +48,27 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
-class ThreatenedRows(HeldOut):
-    """Rows whose raw columns, in `frame`, are attacked under the table's threat."""
+class ThreatenedRows:
+    """Rows whose raw columns, in `frame`, are attacked under the table's threat. Any kind of model is audited alike."""
 
     table: TrainingTable
     frame: pd.DataFrame
+    targets: np.ndarray
 
-    multiples: ClassVar[Array] = np.array([0, 1e-9, 0.25, 0.5, 0.75, 1, 1.5, 2])  # Labels switch at any size above 0.
+    def take(self, rows: Mask) -> Self:
+        return type(self)(self.table, self.frame[rows], self.targets[rows])
 
-    def audit(self, model: Any, radius: float) -> Audit:
-        """The attack on a linear model of the table's features."""
-        pipeline, targets = as_pipeline(self.table, model), self.examples.targets
+    def audit(self, model: BaseEstimator, radius: float, seconds: float = _SECONDS) -> Audit:
+        pipeline = as_pipeline(self.table, model)
+        seconds += _SECONDS_A_ROW * len(self.targets)
         with warnings.catch_warnings(action="ignore", category=SaddlecastWarning):  # The table's notes count its gaps.
-            return audit(pipeline, self.frame, targets, threat=self.table.threat, radius=radius, progress=False)
+            return audit(
+                pipeline, self.frame, self.targets, threat=self.table.threat, radius=radius, time_limit=seconds
+            )
 
-    def predictions(self, model: Any) -> tuple[np.ndarray, np.ndarray]:
-        found = self.audit(model, self.trained.radius_)
-        return found.predictions, found.attacked_predictions
-
-    def errors(self, model: Any, radii: Array, weights: Array | None) -> Array:
-        if self.frame[list(self.trained.threat.raw.threat.columns)].notna().all(axis=None):
-            return super().errors(model, radii, weights)  # Far faster, but it would move the values that fill gaps.
-        predictions = np.array([self.audit(model, radius).attacked_predictions for radius in radii])
-        targets = self.examples.targets
+    def predictions(self, model: BaseEstimator, radius: float) -> Predictions:
+        found, probabilities = self.audit(model, radius), None
         if is_classifier(model):
-            return np.average(predictions != targets, axis=1, weights=weights)
-        return np.sqrt(np.mean((predictions - targets) ** 2, axis=1))
+            with warnings.catch_warnings(action="ignore", category=SaddlecastWarning):
+                probabilities = Pair(*map(as_pipeline(self.table, model).predict_proba, (self.frame, found.attacked)))
+        return Predictions(Pair(found.predictions, found.attacked_predictions), probabilities, found.exact)

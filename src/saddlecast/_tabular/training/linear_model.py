@@ -172,8 +172,8 @@ def doubts_about(table: TrainingTable, model: LinearModel, seen: Examples, compa
         )
     if comparison and comparison.exact and comparison.loses_to(comparison.exact):
         doubts.append(
-            f"SGD has not converged: its held-out error under attack is {comparison.robust.errors[1]:.4g}, and "
-            f"an exact fit reaches {comparison.exact.errors[1]:.4g}. {_MORE_EPOCHS}"
+            f"SGD has not converged: its held-out error under attack is {comparison.robust.errors.attacked:.4g}, and "
+            f"an exact fit reaches {comparison.exact.errors.attacked:.4g}. {_MORE_EPOCHS}"
         )
     elif model.status_ == Status.EXHAUSTED:
         doubts.append(f"SGD may not have converged: its duality gap is {model.duality_gap_:.2g}. {_MORE_EPOCHS}")

@@ -7,24 +7,30 @@ from saddlecast._io.page import Block, Page, Picture, Section, TextTable
 from saddlecast._io.tables.encoding import Categories, Numbers
 from saddlecast._norms import as_norm
 from saddlecast._tabular.audit import report_blocks as blocks
-from saddlecast._tabular.audit.metrics import ClassificationMetrics
 
-from . import pictures as pictures, verdict as words
+from . import pictures, verdict as words
 from .comparison import Comparison
-from .held_out import ThreatenedRows
+from .held_out import HeldOut, ThreatenedRows
 from .training import TableFit
 
 _LISTED = 200  # Heuristic: keeps a wide table's page readable.
 
 
 def report(fit: TableFit) -> Page:
-    """The verdict, the attack and the errors; then the classes, the coefficients and how it was all done."""
+    """The verdict, the attack and the errors; then the classes, what the model relies on and how it was all done."""
     table, comparison = fit.table, fit.comparison
     sections = [Section("", [_attack_table(fit), *([words.error_table(fit, comparison)] if comparison else [])])]
     if comparison:
-        sections += [_class_section(comparison), _strength_section(fit, comparison), _rows_section(comparison)]
-    sections += [*_coefficient_sections(fit), _method_section(fit), _table_section(fit)]
-    title, shown = f"A robust model of {table.target.name}, from {table.name}", [one for one in sections if one.blocks]
+        sections += [
+            _class_section(comparison),
+            _strength_section(fit, comparison),
+            _probability_section(fit, comparison),
+            _rows_section(fit, comparison),
+        ]
+    sections += _tree_sections(fit) if fit.kind == "boosting" else _coefficient_sections(fit)
+    sections += [_method_section(fit), _table_section(fit)]
+    title = f"A robust model of {table.target.name}, from {table.name}"
+    shown = [section for section in sections if section.blocks]
     return Page(title, words.verdict(fit), words.is_sound(fit), fit.doubts, shown, [*table.notes, *fit.notes])
 
 
@@ -38,20 +44,21 @@ def _attack_table(fit: TableFit) -> TextTable:
 
 
 def _class_section(comparison: Comparison) -> Section:
-    tables: list[Block] = []
-    matrices: list[Block] = []
-    for name, (clean, attacked, *_) in (("Robust model", comparison.robust), ("Ordinary model", comparison.ordinary)):
-        if isinstance(clean, ClassificationMetrics) and isinstance(attacked, ClassificationMetrics):
-            tables.append(blocks.class_table(clean, attacked, name))
-            matrices = matrices or [
-                blocks.confusion_table(clean, f"{name}: clean rows"),
-                blocks.confusion_table(attacked, f"{name}: attacked rows"),
-            ]
-    return Section("Each class", tables and [*tables, blocks.CLASS_TABLE_KEY, *matrices])
+    robust, ordinary = comparison.robust.class_metrics, comparison.ordinary.class_metrics
+    if robust is None or ordinary is None:
+        return Section("Each class", [])
+    shown: list[Block] = [
+        blocks.class_table(*robust, "Robust model"),
+        blocks.class_table(*ordinary, "Ordinary model"),
+        blocks.CLASS_TABLE_KEY,
+        blocks.confusion_table(robust.clean, "Robust model: clean rows"),
+        blocks.confusion_table(robust.attacked, "Robust model: attacked rows"),
+    ]
+    return Section("Each class", shown)
 
 
 def _strength_section(fit: TableFit, comparison: Comparison) -> Section:
-    caption = "The same two models, as the attack grows."
+    caption = "The robust and the ordinary model, as the attack grows."
     if fit.table.threat and set(fit.table.threat.columns) & set(fit.table.categories):
         caption += " Labels may be switched at any size above 0."
     if comparison.retrained is not None:
@@ -60,11 +67,44 @@ def _strength_section(fit: TableFit, comparison: Comparison) -> Section:
     return Section("If the attack is weaker or stronger", [picture] if np.ptp(comparison.curves, axis=1).any() else [])
 
 
-def _rows_section(comparison: Comparison) -> Section:
-    rows, model, found = comparison.held_out, comparison.model, []
+def _probability_section(fit: TableFit, comparison: Comparison) -> Section:
+    title, figures = "How far the probabilities can be trusted", comparison.robust.probabilities
+    if figures is None:
+        return Section(title, [])
+    caption = (
+        "The robust model, on groups of held-out rows. Its probabilities are trained to be right under attack, where "
+        f"they are off by {100 * figures.attacked.calibration_error:.1f} points on average. On honest rows they are "
+        f"off by {100 * figures.clean.calibration_error:.1f}. Chance accounts for some of that."
+    )
+    if comparison.yardstick.class_weight:
+        caption += " Rows count by their class's weight, as in training."
+    rows = [
+        (name, *(f"{one.log_loss:.3f}" for one in outcome.probabilities))
+        for name, outcome in words.named_outcomes(fit, comparison).items()
+        if outcome.probabilities
+    ]
+    losses = TextTable(rows, ("", "clean", "attacked"), "Log-loss (lower is better)", figures=True)
+    return Section(title, [Picture(pictures.calibration(fit, figures), caption), losses])
+
+
+def _rows_section(fit: TableFit, comparison: Comparison) -> Section:
+    rows, found = comparison.held_out, []
     if isinstance(rows, ThreatenedRows):
-        found = blocks.worst_rows_table(rows.audit(model, model.radius_).worst_rows(5))
+        found = blocks.worst_rows_table(rows.audit(comparison.model, fit.model.radius_).worst_rows(5))
     return Section("Attacks that still work on the robust model", found)
+
+
+def _tree_sections(fit: TableFit) -> list[Section]:
+    shares = fit.model.feature_importances_
+    used, unused = np.split(np.argsort(-shares, kind="stable"), [np.count_nonzero(shares)])
+    caption = (
+        "How much the splits on each column lowered the worst-case loss in training. "
+        f"The columns that are open to attack gave {shares[fit.model.attacked_].sum():.0%} of it."
+    )
+    shown: list[Block] = [Picture(pictures.importances(fit, used), caption)] if len(used) else []
+    if len(unused):
+        shown.append(f"It makes no use of {listing(fit.table.columns[j].name for j in unused)}.")
+    return [Section("What the model relies on", shown)]
 
 
 def _coefficient_sections(fit: TableFit) -> list[Section]:
@@ -90,21 +130,36 @@ def _coefficient_sections(fit: TableFit) -> list[Section]:
         shown.append(f"It gives no weight to {listing(names[j] for j in unused)}.")
     rows = [(names[j], *(f"{value + 0.0:.4g}" for value in coefficients[:, j])) for j in used[:_LISTED]]
     rows.append(("(intercept)", *(f"{value:.4g}" for value in np.atleast_1d(model.intercept_))))
-    rest = [f"These are the {_LISTED} largest, and model.json has them all."] * (len(used) > _LISTED)
+    rest = [f"These are the {_LISTED} largest, and model.json has them all."] if len(used) > _LISTED else []
     listed = Section("Coefficients", [TextTable(rows, ("feature", *scores), figures=True), *rest], folded=True)
     return [Section("What the model relies on", shown), listed]
 
 
 def _method_section(fit: TableFit) -> Section:
-    model, comparison, text = fit.model, fit.comparison, []
+    comparison = fit.comparison
+    shown: list[Block] = []
+    if fit.choice:
+        shown.append(f"{words.choice(fit)} The folds held out {fit.choice.rows:,} rows, drawn from the whole table.")
     if comparison:
-        total, held = fit.table.row_count, len(comparison.held_out.examples.targets)
-        alike = ", with the same class weights and threshold" * comparison.balanced
-        refit = f" The saved model was then fitted to all {total:,}." * (not fit.streamed)
-        text.append(
-            f"The ordinary model is {words.ordinary_name(fit)}{alike}. The models were fitted to {total - held:,} rows "
-            f"and tested on the other {held:,}.{refit} Attacked errors are exact worst cases, not a search's."
-        )
+        total, held = fit.table.row_count, len(comparison.yardstick.targets)
+        alike = ", with the same class weights and threshold" if comparison.yardstick.balanced else ""
+        sentences = [
+            f"The ordinary model is {words.ordinary_name(fit)}{alike}.",
+            f"The models were fitted to {total - held:,} rows and tested on the other {held:,}.",
+        ]
+        if not fit.streamed:
+            sentences.append(f"The saved model was then fitted to all {total:,}.")
+        if all(outcome.proved for outcome in comparison.outcomes):
+            sentences.append("Attacked errors are exact worst cases, not a search's.")
+        shown.append(" ".join(sentences))
+    shown.append(words.about_the_fit(fit))
+    if fit.kind == "boosting":
+        return Section("Method", shown, folded=True)
+    return Section("Method and certificate", [*shown, _certificate_table(fit)], folded=True)
+
+
+def _certificate_table(fit: TableFit) -> TextTable:
+    model, comparison = fit.model, fit.comparison
     rows = [("Solver", model.solver), ("Status", str(model.status_)), ("Ridge", f"{model.ridge:.3g}")]
     if not np.isnan(model.duality_gap_):
         rows += [
@@ -115,10 +170,10 @@ def _method_section(fit: TableFit) -> Section:
     if not fit.table.threat and not fit.table.classes:
         size = as_norm(model.norm).dual(model.coef_[fit.table.attackable])
         rows.append(("Most that the attack can move any prediction", f"{model.radius_ * size:.4g}"))
-    elif not fit.table.threat and comparison:
+    elif comparison and isinstance(comparison.held_out, HeldOut):
         median = np.quantile(comparison.model.certified_radius(*comparison.held_out.examples), 0.5, method="lower")
         rows.append(("Radius that half of the held-out rows withstand", f"{median:.4g}"))
-    return Section("Method and certificate", [*text, words.certificate(fit), TextTable(rows)], folded=True)
+    return TextTable(rows)
 
 
 def _table_section(fit: TableFit) -> Section:
@@ -127,10 +182,12 @@ def _table_section(fit: TableFit) -> Section:
         if isinstance(column, Categories):
             role = f"categories: {listing(column.levels)}"
         else:
-            role = (
-                f"numbers: mean {blocks.number(column.mean)}" + f", scale {blocks.number(column.scale)}" * table.scaled
-            )
-        rows.append((column.name, role + ", with an indicator of missing values" * column.indicator))
+            role = f"numbers: mean {blocks.number(column.mean)}"
+            if table.scaled and fit.kind == "linear":
+                role += f", scale {blocks.number(column.scale)}"
+        if column.indicator:
+            role += ", with an indicator of missing values"
+        rows.append((column.name, role))
     rows += [(name, f"left out as {reason}") for name, reason in table.left_out.items()]
     read: list[Block] = [" ".join(words.description(fit)), TextTable(rows, header=("column", "read as"))]
     return Section("How the table was read", read, folded=True)

@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from saddlecast._core.checks import choice, real
+
+_FOR_LINEAR = {"ridge": "auto", "multi_class": None, "solver": "exact"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """The arguments of `train_table` that are not about the table. It describes them."""
 
+    model: str = "auto"
     radius: float | str = "auto"
     norm: str | None = None
     ridge: float | str = "auto"
@@ -20,3 +25,15 @@ class Settings:
     epochs: int | str = "auto"
     holdout: float = 0.2
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        choice("model", self.model, ("auto", "linear", "boosting"))
+        real("holdout", self.holdout, low=0, high=1)
+        if self.model == "boosting" and self.linear_flag:
+            raise ValueError(f"{self.linear_flag} is for the linear model, so it cannot go with --model boosting.")
+
+    @property
+    def linear_flag(self) -> str:
+        """A flag that was given and that only the linear model has, if there is one."""
+        given = [name for name, default in _FOR_LINEAR.items() if getattr(self, name) != default]
+        return f"--{given[0].replace('_', '-')}" if given else ""

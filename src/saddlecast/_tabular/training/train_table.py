@@ -1,8 +1,7 @@
 """`saddlecast train` from Python."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,14 +9,18 @@ from sklearn.pipeline import Pipeline
 
 from saddlecast._core.checks import choice
 from saddlecast._core.outcome import warn
+from saddlecast._io.run_folder import prepare_folder, writing_together
 from saddlecast._io.storage import PathLike
-from saddlecast._tabular.audit.metrics import ClassificationMetrics
+from saddlecast._tabular.audit.metrics import ClassificationMetrics, Metrics
 from saddlecast._tabular.models.model_file import as_pipeline, save_model
 from saddlecast._tabular.threats import Threat
 from saddlecast._tabular.threats.tables import open_training_table
 
 from . import verdict as training_verdict
+from .outcomes import ProbabilityFigures
 from .training import TableFit, train
+
+FILES = ("model.json", "report.html")
 
 _COLUMN_LISTS = ("ignore", "category", "keep")
 _FILE_OPTIONS = ("separator", "decimal", "encoding", "header_row", "no_header", "skip_rows", "sheet")
@@ -27,8 +30,11 @@ _DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 class TrainedTable:
     """What [`train_table`][saddlecast.train_table] returns. Printing it gives the command's output."""
 
-    def __init__(self, fit: TableFit) -> None:
+    def __init__(self, fit: TableFit, inputs: Sequence[PathLike] = ()) -> None:
         self._fit = fit
+        self._inputs = inputs
+        self.kind: str = fit.kind
+        """The kind of model that was asked for or chosen: `"linear"` or `"boosting"`."""
         self.model: Pipeline = as_pipeline(fit.table, fit.model)
         """The model of all the rows, as `load_model` would give it."""
         self.verdict: str = training_verdict.verdict(fit)
@@ -43,29 +49,53 @@ class TrainedTable:
     def to_frame(self) -> pd.DataFrame:
         """The held-out figures, if any: a row for each model, `"clean"` and `"attacked"`.
 
-        `error` is the error rate or the mean squared error, as in an `Audit`.
+        The models are `"robust"`, `"ordinary"`, `"without_attacked_columns"` and `"constant"`. If a kind was chosen,
+        `"robust_linear"`, `"ordinary_linear"`, `"robust_boosting"` and `"ordinary_boosting"` follow. `error` is the
+        error rate or the mean squared error, as in an `Audit`. Under a threat, a classifier also has `log_loss`,
+        `calibration_error` and, for two classes, `auc`.
         """
-        rows = {}
-        for name in ("robust", "ordinary", "without", "constant"):
-            outcome = getattr(self._fit.comparison, name, None)
-            for state, metrics in zip(("clean", "attacked"), outcome or (), strict=False):
-                if isinstance(metrics, ClassificationMetrics):
-                    row = {"error": metrics.error, "balanced_accuracy": metrics.balanced_accuracy}
-                    row |= {**metrics.recall.add_prefix("recall_"), **metrics.precision.add_prefix("precision_")}
-                else:
-                    row = {figure: getattr(metrics, figure) for figure in ("error", "root_mean_squared_error", "r2")}
-                rows["without_attacked_columns" if name == "without" else name, state] = row
+        comparison = self._fit.comparison
+        if comparison is None:
+            return pd.DataFrame()
+        outcomes = {
+            "robust": comparison.robust,
+            "ordinary": comparison.ordinary,
+            "without_attacked_columns": comparison.without,
+            "constant": comparison.constant,
+        }
+        for kind, rivals in comparison.kinds.items() if self._fit.choice else ():
+            outcomes |= {f"robust_{kind}": rivals.robust, f"ordinary_{kind}": rivals.ordinary}
+        rows = {
+            (name, state): _figures(outcome.metrics[place], outcome.probabilities and outcome.probabilities[place])
+            for name, outcome in outcomes.items()
+            if outcome
+            for place, state in enumerate(("clean", "attacked"))
+        }
         return pd.DataFrame.from_dict(rows, orient="index")
 
     def save(self, folder: PathLike) -> None:
-        """Write `model.json` and `report.html`, as the command does."""
+        """Write `model.json` and `report.html`, as the command does: both or neither."""
         from .report import report
 
-        report(self._fit).write(Path(folder, "report.html"))
-        save_model(Path(folder, "model.json"), self._fit.table, self._fit.model)
+        prepare_folder(folder, FILES, inputs=self._inputs)
+        with writing_together(folder) as scratch:
+            save_model(scratch / "model.json", self._fit.table, self._fit.model)
+            report(self._fit).write(scratch / "report.html")
 
     def __repr__(self) -> str:
         return training_verdict.summary(self._fit)
+
+
+def _figures(metrics: Metrics, probabilities: ProbabilityFigures | None) -> dict[str, float]:
+    if not isinstance(metrics, ClassificationMetrics):
+        return {"error": metrics.error, "root_mean_squared_error": metrics.root_mean_squared_error, "r2": metrics.r2}
+    figures = {"error": metrics.error, "balanced_accuracy": metrics.balanced_accuracy}
+    figures |= {**metrics.recall.add_prefix("recall_"), **metrics.precision.add_prefix("precision_")}
+    if probabilities:
+        figures |= {"log_loss": probabilities.log_loss, "calibration_error": probabilities.calibration_error}
+        if probabilities.auc is not None:
+            figures["auc"] = probabilities.auc
+    return figures
 
 
 def train_table(
@@ -73,6 +103,7 @@ def train_table(
     *,
     target: str,
     threat: Threat | PathLike | None = None,
+    model: str = "auto",
     radius: float | str = "auto",
     norm: str | None = None,
     ridge: float | str = "auto",
@@ -86,12 +117,14 @@ def train_table(
     seed: int = 0,
     **table_options: Any,
 ) -> TrainedTable:
-    """Train a robust linear model on a table, and measure it beside an ordinary one: `saddlecast train` from Python.
+    """Train a robust model on a table, and measure it beside ordinary ones: `saddlecast train` from Python.
 
     Args:
         data: A DataFrame, or a table's file.
         target: The column to predict.
         threat: What an attacker may do, or its TOML file. Without one, every numeric column may move within `norm`.
+        model: `"linear"`, `"boosting"`, or `"auto"`, which takes whichever has the lower worst-case loss on held-out
+            folds, and the linear model in a tie. Without a threat, or with `ridge` or `multi_class`, it is linear.
         radius: The attack's size in standard deviations, or a factor on the threat's amounts. `"auto"` is small, or 1.
         norm: `"l2"`, which is the default, or `"linf"`. A threat needs none.
         ridge: Adds ½·ridge·‖w‖² on the scaled columns. `"auto"` is 0, or 1/rows if a rare label needs restraining.
@@ -115,12 +148,14 @@ def train_table(
     """
     if not isinstance(data, pd.DataFrame | str | os.PathLike):
         raise TypeError(f"data must be a DataFrame or the path of a table, not {type(data).__name__}.")
+    inputs = [path for path in (data, threat) if isinstance(path, str | os.PathLike)]
     if threat is not None and not isinstance(threat, Threat):
         if isinstance(threat, Mapping):
             raise TypeError("threat must be a saddlecast.Threat or the path of its file. Pass Threat(columns).")
         threat = Threat.load(threat)
     fit = train(
         open_training_table(data, target=target, threat=threat, **_checked(table_options)),
+        model=model,
         radius=radius,
         norm=norm,
         ridge=ridge,
@@ -135,7 +170,7 @@ def train_table(
     )
     for doubt in fit.doubts:
         warn(doubt)
-    return TrainedTable(fit)
+    return TrainedTable(fit, inputs)
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

@@ -6,21 +6,22 @@ from saddlecast._core.outcome import Status
 from saddlecast._core.phrases import listing, plural
 from saddlecast._io.page import TextTable
 from saddlecast._norms import as_norm
-from saddlecast._tabular.audit.metrics import ClassificationMetrics
 from saddlecast._tabular.audit.report_blocks import class_table, missed_classes, number, percent, threat_clause
 
 from .comparison import Comparison
+from .outcomes import Outcome, Pair
 from .training import TableFit
+
+KIND_NAMES = {"linear": "linear model", "boosting": "boosting"}
 
 
 def summary(fit: TableFit) -> str:
     """The result in plain text."""
-    paragraphs = ["\n".join(description(fit)), certificate(fit)]
+    paragraphs = ["\n".join(description(fit)), "\n".join(filter(None, [choice(fit), about_the_fit(fit)]))]
     if comparison := fit.comparison:
         paragraphs.append(error_table(fit, comparison).text)
-        clean, attacked, *_ = comparison.robust
-        if isinstance(clean, ClassificationMetrics) and isinstance(attacked, ClassificationMetrics):
-            paragraphs.append(class_table(clean, attacked, "").text)
+        if by_class := comparison.robust.class_metrics:
+            paragraphs.append(class_table(*by_class, "").text)
         paragraphs.append(difference(fit, comparison))
     return "\n".join(["\n\n".join(paragraphs), *shortfalls(fit)])
 
@@ -31,13 +32,17 @@ def description(fit: TableFit) -> list[str]:
     numeric = plural(int(table.attackable.sum()), "numeric column")
     lines = [f"Read {plural(table.row_count, 'row')} with {numeric}. {table.task_sentence}"]
     if table.classes:
-        kind = "one multinomial model" if model.multi_class == "multinomial" else "each fitted against the rest"
-        lines.append(f"Classes: {listing(table.classes)}{f' ({kind})' * (len(table.classes) > 2)}.")
+        classes = listing(table.classes)
+        if len(table.classes) > 2:
+            one_against_the_rest = getattr(model, "multi_class_", None) == "ovr"
+            classes += " (each fitted against the rest)" if one_against_the_rest else " (one multinomial model)"
+        lines.append(f"Classes: {classes}.")
         if model.class_weight:
             weights = [f"{label!r} {weight:.3g}" for label, weight in model.class_weight.items()]
             lines.append(f"Class weights: {', '.join(weights)}. The probabilities are those of rows so weighted.")
-        if hasattr(model, "threshold"):
-            rare, least = table.classes[table.rarest_class], abs(1 - table.rarest_class - model.threshold)
+        if threshold := getattr(model, "threshold", None):
+            rare = table.classes[table.rarest_class]
+            least = threshold if table.rarest_class else 1 - threshold
             lines.append(f"It predicts {rare!r} where that class's probability is above {least:.4g}.")
     if table.threat:
         return lines + table.threat._sentences(model.radius_)
@@ -48,8 +53,26 @@ def description(fit: TableFit) -> list[str]:
     return [*lines, f"{attack}: {as_norm(model.norm).description}.", table.radius_sentence]
 
 
-def certificate(fit: TableFit) -> str:
+def choice(fit: TableFit) -> str:
+    """Which kind of model the folds chose, and on what figures. It is empty if there was nothing to choose."""
+    if fit.choice is None:
+        return ""
+    losses, chosen = fit.choice.losses, fit.choice.kind
+    other = min((kind for kind in losses if kind != chosen), key=losses.__getitem__)
+    tie = ", a tie that goes to the simpler model" if losses[other] < losses[chosen] else ""
+    return (
+        f"Chosen: robust {KIND_NAMES[chosen]}. In held-out folds its worst-case "
+        f"{'log-loss' if fit.table.classes else 'squared error'} is {number(losses[chosen])}, against "
+        f"{number(losses[other])} for robust {KIND_NAMES[other]} "
+        f"(standard error {number(float(f'{fit.choice.standard_error:.2g}'))}){tie}."
+    )
+
+
+def about_the_fit(fit: TableFit) -> str:
+    """The trees' size, or a linear model's certificate."""
     model = fit.model
+    if fit.kind == "boosting":
+        return f"The model is a sum of {plural(len(model.ensemble_.roots), 'tree')} of depth up to {model.max_depth_}."
     if model.solver == "sgd" and np.isnan(model.duality_gap_):
         return "Not certified: on a table this large, SGD gives no bound on its distance from the optimum."
     if model.solver == "sgd" and not model.status_.success:
@@ -61,7 +84,9 @@ def certificate(fit: TableFit) -> str:
 
 
 def measure(fit: TableFit, comparison: Comparison) -> str:
-    return "balanced error rate" if comparison.balanced else "error rate" if fit.table.classes else "RMS error"
+    if not fit.table.classes:
+        return "RMS error"
+    return "balanced error rate" if comparison.yardstick.balanced else "error rate"
 
 
 def constant_name(fit: TableFit) -> str:
@@ -69,41 +94,70 @@ def constant_name(fit: TableFit) -> str:
 
 
 def ordinary_name(fit: TableFit) -> str:
-    name = "logistic regression" if fit.table.classes else "least squares" if fit.streamed else "ridge regression"
-    return f"{name}, by the same SGD" if fit.streamed else f"cross-validated {name}"
+    if fit.kind == "boosting":
+        return "the same boosting, tuned and trained with no threat"
+    if fit.streamed:
+        return f"{'logistic regression' if fit.table.classes else 'least squares'}, by the same SGD"
+    return f"cross-validated {'logistic' if fit.table.classes else 'ridge'} regression"
+
+
+def named_outcomes(fit: TableFit, comparison: Comparison) -> dict[str, Outcome]:
+    """Every model that was measured, under the name that tables give it."""
+    outcomes = {"Robust model": comparison.robust, "Ordinary model": comparison.ordinary}
+    without = "Ordinary, without the attacked columns"
+    if len(comparison.kinds) > 1:
+        outcomes = {}
+        for kind in sorted(comparison.kinds, key=lambda kind: kind != fit.kind):
+            outcomes[f"Robust {KIND_NAMES[kind]}{' (chosen)' if kind == fit.kind else ''}"] = comparison.kinds[
+                kind
+            ].robust
+            outcomes[f"Ordinary {KIND_NAMES[kind]}"] = comparison.kinds[kind].ordinary
+        without = f"{KIND_NAMES[fit.kind].capitalize()} without the attacked columns"
+    if comparison.without:
+        outcomes[without] = comparison.without
+    return outcomes | {f"Always {constant_name(fit)}": comparison.constant}
 
 
 def error_table(fit: TableFit, comparison: Comparison) -> TextTable:
-    outcomes = {
-        "Robust model": comparison.robust,
-        "Ordinary model": comparison.ordinary,
-        "Ordinary, without the attacked columns": comparison.without,
-        f"Always {constant_name(fit)}": comparison.constant,
-    }
-    rows = [(name, *(_error(fit, value) for value in one.errors)) for name, one in outcomes.items() if one]
-    name, held = measure(fit, comparison), len(comparison.held_out.examples.targets)
-    return TextTable(rows, ("", "clean", "attacked"), f"{name[0].upper()}{name[1:]} on {held:,} held-out rows", True)
+    """Each model's error and, for two classes under a threat, its AUC."""
+    auc_header = ("clean AUC", "attacked AUC") if _aucs(comparison.robust) else ()
+    rows = [
+        (name, *(_error(fit, error) for error in one.errors), *(_aucs(one) or ["–" for _ in auc_header]))
+        for name, one in named_outcomes(fit, comparison).items()
+    ]
+    header = ("", "clean", "attacked", *auc_header)
+    name, held = measure(fit, comparison), len(comparison.yardstick.targets)
+    return TextTable(rows, header, f"{name[0].upper()}{name[1:]} on {held:,} held-out rows", figures=True)
+
+
+def _aucs(outcome: Outcome) -> list[str]:
+    return [f"{one.auc:.3f}" for one in outcome.probabilities or () if one.auc is not None]
 
 
 def verdict(fit: TableFit) -> str:
     """What the attack does to the ordinary model and to the robust one, and what robustness costs."""
     comparison, table = fit.comparison, fit.table
     if comparison is None:
-        return " ".join([*shortfalls(fit), "No rows were held out, so the error is not known.", certificate(fit)])
+        return " ".join([*shortfalls(fit), "No rows were held out, so the error is not known.", about_the_fit(fit)])
     ours, theirs = comparison.robust.errors, comparison.ordinary.errors
     attack = threat_clause(table.threat) if table.threat else "If the numeric columns are changed as shown below"
     effect = (
-        f"{attack}, an ordinary model's {measure(fit, comparison)} {_change(fit, *theirs)}. "
-        f"The robust model's {_change(fit, *ours)}."
+        f"{attack}, an ordinary model's {measure(fit, comparison)} {_change(fit, theirs)}. "
+        f"The robust model's {_change(fit, ours)}."
     )
-    cost = _less(fit, ours[0], theirs[0])
+    cost = _less(fit, ours.clean, theirs.clean)
     price = f"costs {_gap(fit, cost)}" if cost > 0 else "costs nothing"
-    return " ".join([effect, f"On honest rows, robustness {price}.", difference(fit, comparison), *shortfalls(fit)])
+    sentences = [effect, f"On honest rows, robustness {price}.", difference(fit, comparison)]
+    if fit.choice:
+        sentences.append(
+            f"Both are {'boosted trees' if fit.kind == 'boosting' else 'linear'}, as held-out folds chose."
+        )
+    return " ".join([*sentences, *shortfalls(fit)])
 
 
 def difference(fit: TableFit, comparison: Comparison) -> str:
-    gain = _less(fit, comparison.ordinary.errors[1], comparison.robust.errors[1])
-    error = comparison.ordinary.standard_errors[1]
+    gain = _less(fit, comparison.ordinary.errors.attacked, comparison.robust.errors.attacked)
+    error = comparison.ordinary.standard_errors.attacked
     if gain == 0:
         return "Under attack the two models have the same error."
     chance = ", so this may be chance" if abs(gain) < 2 * error else ""
@@ -116,15 +170,17 @@ def difference(fit: TableFit, comparison: Comparison) -> str:
 
 def shortfalls(fit: TableFit) -> list[str]:
     """Why the model is no good news, though it was fitted rightly: it misses a class, or a simpler one beats it."""
-    comparison, on_training_rows = fit.comparison, missed_classes(fit.on_training_rows) if fit.on_training_rows else ""
-    missed, found = on_training_rows and f"{on_training_rows} Those are its own training rows.", []
+    comparison, found = fit.comparison, []
+    missed = missed_classes(fit.on_training_rows) if fit.on_training_rows else ""
+    missed = missed and f"{missed} Those are its own training rows."
     if comparison:
-        clean, attacked, errors, _ = comparison.robust
-        if isinstance(clean, ClassificationMetrics) and isinstance(attacked, ClassificationMetrics):
+        errors = comparison.robust.errors
+        if by_class := comparison.robust.class_metrics:
+            clean, attacked = by_class
             missed = missed_classes(clean, attacked) or missed
             if absent := clean.support.index[clean.support == 0].tolist():
                 found.append(f"No held-out row is of the class {listing(absent, 4)}, so its recall is not known.")
-        if errors[1] >= (constant := comparison.constant.errors[1]) * (1 - 1e-12):
+        if errors.attacked >= (constant := comparison.constant.errors.attacked) * (1 - 1e-12):
             always = f"always predicting {constant_name(fit)} ({_error(fit, constant)})"
             found.append(f"Under this attack it does no better than {always}.")
         elif comparison.loses_to(comparison.ordinary):
@@ -133,7 +189,9 @@ def shortfalls(fit: TableFit) -> list[str]:
             found.append("On this table, it is better to leave out the attacked columns.")
     if missed:
         remedy = "--class-weight balanced" if fit.model.class_weight is None else "a larger --class-weight for it"
-        found.insert(0, f"{missed} To find more, try {remedy}{' or --threshold' * (len(fit.table.classes) == 2)}.")
+        if len(fit.table.classes) == 2:
+            remedy += " or --threshold"
+        found.insert(0, f"{missed} To find more, try {remedy}.")
     return found
 
 
@@ -142,15 +200,17 @@ def is_sound(fit: TableFit) -> bool:
     if fit.comparison is None or fit.doubts or shortfalls(fit):
         return False
     ordinary = fit.comparison.ordinary
-    return bool(fit.comparison.robust.errors[1] <= ordinary.errors[1] + ordinary.standard_errors[1])
+    return bool(fit.comparison.robust.errors.attacked <= ordinary.errors.attacked + ordinary.standard_errors.attacked)
 
 
 def _error(fit: TableFit, value: float) -> str:
-    return percent(value) if fit.table.classes else f"{value:,.0f}" if value >= 1e3 else f"{value:#.4g}".rstrip(".")
+    if fit.table.classes:
+        return percent(value)
+    return f"{value:,.0f}" if value >= 1e3 else f"{value:#.4g}".rstrip(".")
 
 
-def _change(fit: TableFit, clean: float, attacked: float) -> str:
-    before, after = _error(fit, clean), _error(fit, attacked)
+def _change(fit: TableFit, errors: Pair[float]) -> str:
+    before, after = _error(fit, errors.clean), _error(fit, errors.attacked)
     return f"stays at {before}" if before == after else f"rises from {before} to {after}"
 
 

@@ -1,4 +1,4 @@
-"""Adds trees one round at a time, and chooses their depth and number on held-out rows."""
+"""Adds trees one round at a time, and keeps the bounds on the rows' worst scores up to date."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,7 +10,7 @@ from saddlecast._core.checks import Array
 from .bins import Boxes
 from .growing import Grower, Recipe, Threads
 from .inputs import Mask
-from .kernels import Nodes
+from .kernels import CURVATURE, GRADIENT, Nodes
 from .leaves import worst_leaves
 from .objectives import Objective
 
@@ -53,14 +53,14 @@ class Run:
         self._rows = rows
         self._bounds = Bounds(rows, self.start)
         self._grower = Grower(rows.boxes, recipe, threads, rng)
-        self._terms = np.tile(rows.weights, (3, 1))
+        self._terms = np.tile(rows.weights, (3, 1))  # The last row stays the weights.
 
     def advance(self) -> list[Nodes]:
         """Add a round, and return it."""
         trees = []
         for gradient, curvature, wants_high in zip(*self._rows.objective.slopes(self._bounds.values), strict=True):
-            np.multiply(self._rows.weights, gradient, out=self._terms[0])
-            np.multiply(self._rows.weights, curvature, out=self._terms[1])
+            np.multiply(self._rows.weights, gradient, out=self._terms[GRADIENT])
+            np.multiply(self._rows.weights, curvature, out=self._terms[CURVATURE])
             trees.append(self._grower.grow(self._terms, wants_high))
         self._bounds.add(trees)
         self.rounds.append(trees)

@@ -16,6 +16,7 @@ from .inputs import Mask
 from .kernels import NO_FEATURE, Candidates, Integers, Nodes, Slots
 from .leaves import settle_leaves, worst_leaves
 
+_FEWEST_COLUMNS = 3  # Heuristic: a tree that is offered fewer seldom has a useful one.
 _CELLS_A_THREAD = 200_000  # Heuristic: a share of a histogram that takes longer than waking a thread does.
 
 
@@ -29,7 +30,6 @@ class Recipe:
     """Of the rows in a leaf."""
     ridge: float = 3.0
     column_share: float = 0.5
-    noise: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,11 @@ class Grower:
     """Grows trees on one set of boxes, each tree from a random share of the columns."""
 
     def __init__(self, boxes: Boxes, recipe: Recipe, threads: Threads, rng: np.random.Generator) -> None:
-        self._boxes, self._recipe, self._threads, self._rng = boxes, recipe, threads, rng
+        self._boxes = boxes
+        self._recipe = recipe
+        self._threads = threads
+        self._rng = rng
+        # Every slot that a tree may draw: one for each feature, and then a step down for each that can move.
         moves = boxes.ends[:, 0] != boxes.ends[:, 1]
         self._feature = np.r_[np.arange(len(moves)), np.flatnonzero(moves)]
         self._step = np.r_[moves.astype(np.int64), np.full(moves.sum(), -1)]
@@ -64,24 +68,23 @@ class Grower:
 
         After each level, every row moves to its worst leaf within reach, which may lie in another branch.
         """
-        recipe, boxes, found = self._recipe, self._boxes, self._found
+        recipe, boxes = self._recipe, self._boxes
         slots = self._draw_slots()
-        nodes = _root(terms.sum(axis=1), recipe)
+        nodes = _root(terms[kernels.WEIGHT].sum(), recipe.depth)
         parts = min(self._threads.count, 1 + len(wants_high) * len(slots.feature) // _CELLS_A_THREAD)
         shares = list(pairwise(len(slots.feature) * part // parts for part in range(parts + 1)))
-        appeal = np.exp(recipe.noise * self._rng.standard_normal(found.gain.shape))
         before = now = np.ones(len(wants_high), np.uint8)
 
         def search(share: tuple[int, int]) -> None:
             place = self._histograms, nodes, level, slots, *share
             kernels.update_histograms(*place, boxes.by_row, wants_high, terms, before, now)
-            kernels.find_cuts(*place, recipe.ridge, recipe.least_weight, found)
+            kernels.find_cuts(*place, recipe.ridge, recipe.least_weight, self._found)
 
         for level in range(recipe.depth):
             if level > 0:
                 before, now = now, worst_leaves(nodes, boxes.by_cell, boxes.ends, wants_high)
             list((map if parts == 1 else self._threads.map)(search, shares))
-            if not kernels.make_cuts(nodes, level, slots, found, appeal):
+            if not kernels.make_cuts(nodes, level, slots, self._found):
                 break
         settle_leaves(nodes, boxes.by_cell, boxes.ends, wants_high, terms, recipe.ridge)
         nodes.value[:] *= recipe.learning_rate
@@ -89,18 +92,17 @@ class Grower:
 
     def _draw_slots(self) -> Slots:
         columns = self._column.max() + 1
-        wanted = max(np.ceil(self._recipe.column_share * columns), 3)
+        wanted = max(np.ceil(self._recipe.column_share * columns), _FEWEST_COLUMNS)
         drawn: Integers = np.flatnonzero(self._rng.permutation(columns)[self._column] < wanted)
         start = np.zeros(len(drawn) + 1, np.int64)
         np.cumsum(self._bins[drawn], out=start[1:])
         return Slots(self._feature[drawn], self._step[drawn], self._ordered[drawn], self._cell.take(drawn, 1), start)
 
 
-def _root(totals: Array, recipe: Recipe) -> Nodes:
-    size = 2 ** (recipe.depth + 1)
+def _root(weight: float, depth: int) -> Nodes:
+    size = 2 ** (depth + 1)
     nodes = Nodes(np.full(size, NO_FEATURE), *np.zeros((2, size), np.int64), *np.zeros((3, size)))
-    nodes.value[1] = -totals[kernels.GRADIENT] / (totals[kernels.CURVATURE] + recipe.ridge)
-    nodes.weight[1] = totals[kernels.WEIGHT]
+    nodes.weight[1] = weight
     return nodes
 
 

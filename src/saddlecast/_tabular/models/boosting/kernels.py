@@ -47,7 +47,7 @@ class Nodes(NamedTuple):
     first: Integers
     last: Integers
     value: Array
-    """The Newton step of the node's rows."""
+    """What a leaf adds to the score. While the tree grows, the Newton step of the node's rows."""
     weight: Array
     """Their total weight. It is 0 for a node that does not exist."""
     gain: Array
@@ -214,20 +214,20 @@ def find_cuts(
 
 
 @kernel
-def make_cuts(nodes: Nodes, level: int, slots: Slots, found: Candidates, appeal: Array) -> bool:
-    """Give each node at this level its best candidate, by gain times `appeal`. Returns whether any had one."""
+def make_cuts(nodes: Nodes, level: int, slots: Slots, found: Candidates) -> bool:
+    """Give each node at this level its best candidate. Returns whether any had one."""
     nodes, found = borrowed((nodes, found))
     grown = False
     for node in range(2**level, 2 ** (level + 1)):
         best = 0.0
         for slot in range(len(slots.feature)):
-            merit = found.gain[node, slot] * appeal[node, slot]
-            if merit > best * _TIE:
-                best, grown = merit, True
+            if found.gain[node, slot] > best * _TIE:
+                best = found.gain[node, slot]
+                grown = True
                 nodes.feature[node] = slots.feature[slot]
                 nodes.first[node] = found.bins[node, slot, 0]
                 nodes.last[node] = found.bins[node, slot, 1]
-                nodes.gain[node] = found.gain[node, slot]
+                nodes.gain[node] = best
                 for side in range(2):
                     nodes.value[2 * node + side] = found.values[node, slot, side]
                     nodes.weight[2 * node + side] = found.weights[node, slot, side]

@@ -18,7 +18,7 @@ from .boosting import Bounds, Rows, Run
 from .growing import Recipe, Threads, as_tree
 from .kernels import NO_FEATURE, Nodes
 
-# All are heuristics, chosen on the tables of docs/measurements/tables.md that it marks as used for tuning.
+# All are heuristics, chosen on the first ten tables of benchmarks/boosting_quality.py.
 _DEPTHS = 2, 4
 _FOLDS = 3
 _MOST_ROUNDS = 1_000

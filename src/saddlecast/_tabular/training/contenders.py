@@ -1,0 +1,120 @@
+"""The kinds of model that can be trained against a threat. Each is fitted to all rows, and again to some on request."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
+
+from saddlecast._io.tables.encoding import Categories, Role
+from saddlecast._io.tables.sources.base import Mask
+from saddlecast._io.tables.table import Examples
+from saddlecast._tabular.models.boosting.estimators import AdversarialBoostingClassifier, AdversarialBoostingRegressor
+from saddlecast._tabular.models.decisions import class_weights, second_class_threshold
+from saddlecast._tabular.threats import refuse_norm
+
+from . import linear_model
+from .baselines import model_without, ordinary_model
+from .comparison import tuning_sample
+from .held_out import ThreatenedRows
+from .settings import Settings
+
+
+class Contender(Protocol):
+    """Its models are as `as_pipeline` takes them. `rows` marks the table's rows that a model may see."""
+
+    model: Any
+    """Robust, and fitted to all of the rows."""
+    notes: list[str]
+
+    def doubts(self) -> list[str]:
+        """Reasons to doubt `model`."""
+
+    def refit(self, rows: Mask, *, retune: bool) -> BaseEstimator:
+        """The robust model. With `retune`, nothing that folds chose for `model` carries over."""
+
+    def ordinary(self, rows: Mask) -> BaseEstimator:
+        """A model of this kind that is tuned and fitted as if there were no threat."""
+
+    def without(self, rows: Mask) -> BaseEstimator:
+        """The ordinary model of the columns that the threat leaves alone."""
+
+
+class Linear:
+    """The certified linear model of the table's features."""
+
+    def __init__(self, rows: ThreatenedRows, settings: Settings) -> None:
+        self._table = table = rows.table
+        self._rng = np.random.default_rng(settings.seed)
+        self.model = linear_model.estimator(table, settings)
+        self._examples = Examples(linear_model.read_whole(table, self.model).features, rows.targets)
+        self.notes = linear_model.fit_whole(table, self.model, self._examples, automatic_ridge=settings.ridge == "auto")
+
+    def doubts(self) -> list[str]:
+        return linear_model.doubts_about(self._table, self.model, self._examples, None)
+
+    def refit(self, rows: Mask, *, retune: bool) -> BaseEstimator:
+        return clone(self.model).fit(*self._examples.take(rows))
+
+    def ordinary(self, rows: Mask) -> BaseEstimator:
+        return ordinary_model(self.model, *self._training_and_sample(rows), self._rng)
+
+    def without(self, rows: Mask) -> BaseEstimator:
+        return model_without(self.model.attacked_, self.model, *self._training_and_sample(rows), self._rng)
+
+    def _training_and_sample(self, rows: Mask) -> tuple[Examples, Examples]:
+        training = self._examples.take(rows)
+        return training, tuning_sample(training, bool(self._table.classes), self._rng)
+
+
+class Boosting:
+    """Robust boosted trees on the table's own columns."""
+
+    def __init__(self, rows: ThreatenedRows, settings: Settings) -> None:
+        table = rows.table
+        assert table.threat is not None
+        refuse_norm(settings.norm)
+        options: dict[str, Any] = {"radius": settings.radius, "threat": table.threat, "random_state": settings.seed}
+        if settings.class_weight is not None:
+            options["class_weight"] = class_weights(table, settings.class_weight)
+        if settings.threshold is not None:
+            options["threshold"] = second_class_threshold(table, settings.threshold)
+        self._frame = pd.DataFrame({role.name: _for_trees(role, rows.frame[role.name]) for role in table.columns})
+        self._targets = rows.targets
+        estimator = AdversarialBoostingClassifier if table.classes else AdversarialBoostingRegressor
+        self.model = estimator(**options).fit(self._frame, self._targets)
+        self.notes = []
+        if (table.threat.max_changes or np.inf) < len(table.threat.columns):
+            self.notes.append(
+                "The trees were trained as if all of the threat's columns could change at once. "
+                "The held-out figures keep to its max_changes."
+            )
+
+    def doubts(self) -> list[str]:
+        return [] if self.model.feature_importances_.any() else ["No split helps, so the trees predict one constant."]
+
+    def refit(self, rows: Mask, *, retune: bool) -> BaseEstimator:
+        size = {} if retune else {"n_estimators": self.model.n_estimators_, "max_depth": self.model.max_depth_}
+        return clone(self.model).set_params(**size).fit(self._frame[rows], self._targets[rows])
+
+    def ordinary(self, rows: Mask) -> BaseEstimator:
+        return clone(self.model).set_params(radius=0.0).fit(self._frame[rows], self._targets[rows])
+
+    def without(self, rows: Mask) -> BaseEstimator:
+        blanked = self._frame[rows].copy()
+        blanked.loc[:, self.model.attacked_] = blanked.loc[:, self.model.attacked_].mask(lambda cells: cells == cells)
+        return clone(self.model).set_params(radius=0.0).fit(blanked, self._targets[rows])
+
+
+CONTENDERS: dict[str, type[Linear | Boosting]] = {"linear": Linear, "boosting": Boosting}
+"""In order of preference, if folds cannot tell them apart."""
+
+
+def _for_trees(role: Role, cells: pd.Series) -> pd.Series:
+    """Gaps are filled unless the column has an indicator, since trees would otherwise learn from them."""
+    if isinstance(role, Categories):
+        labels = cells.astype(pd.CategoricalDtype(role.levels))
+        return labels if role.indicator else labels.fillna(role.levels[int(np.argmax(role.shares))])
+    if not role.whole:
+        return cells if role.indicator else cells.fillna(role.mean)
+    return (cells if role.indicator else cells.fillna(round(role.mean))).astype("Int64")
