@@ -169,3 +169,9 @@ def test_path_reports_its_separable_end_once():
         path = radius_path(AdversarialClassifier(), X, y, radii=[0, 0.01, 50])
     assert (len(caught), path.status) == (1, "unbounded")
     assert path.plot().get_ylabel() == "training error rate"
+
+
+def test_a_pipelines_certified_radius_is_not_given_in_other_units():
+    X, y = table(AdversarialClassifier, 50, 3)
+    with pytest.raises(TypeError, match="pass that step and its inputs"):
+        certified_radius(make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y), X)

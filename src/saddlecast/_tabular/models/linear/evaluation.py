@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
+from sklearn.pipeline import Pipeline
 
 from saddlecast._core.checks import Array, finite_array, real
 from saddlecast._solvers.design.matrix import dense
@@ -26,30 +27,7 @@ def robust_error(
     threat: Threat | EncodedThreat | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> Any:
-    """The mean squared error, or the error rate, when every row is attacked as hard as the radius allows.
-
-    Args:
-        model: A fitted linear regressor or classifier, from this package or from scikit-learn. For a pipeline or a
-            search that ends in one, the attack acts on the inputs of that last step.
-        X: The rows: an array, a DataFrame or a sparse matrix.
-        y: Their targets or labels.
-        radius: The size of the attack, or an array of sizes. By default, the model's own `radius_`; or with
-            `threat`, whose amounts it scales, 1.
-        norm: `"l2"` or `"linf"`. By default the model's own, or `"l2"` if it has none.
-        exempt: Columns that the attacker cannot change: positions, names or a mask. By default the model's own.
-        threat: A [`Threat`][saddlecast.Threat] in the place of the norm. By default the model's own, unless `norm` is
-            given. For a threat to a pipeline's raw inputs, use `saddlecast.audit`.
-        sample_weight: A weight for each row.
-
-    Returns:
-        A number, or an array with one entry a radius. Radius 0 gives the ordinary error.
-
-    Examples:
-        >>> from sklearn.linear_model import LinearRegression
-        >>> X, y = [[0.0], [1.0], [2.0]], [0.0, 2.0, 4.0]
-        >>> robust_error(LinearRegression().fit(X, y), X, y, radius=[0, 0.5, 1]).round(6)
-        array([0., 1., 4.])
-    """
+    """The closed form behind `saddlecast.linear.robust_error`. In a pipeline it attacks the last step's inputs."""
     scores = score_rows(model, X, norm, exempt, threat)
     return _errors(scores, y, _radius(scores, X, radius, threat), sample_weight)
 
@@ -65,10 +43,7 @@ def robust_score(
     threat: Threat | EncodedThreat | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> Any:
-    """The model's `score` under the strongest attack: R² for a regressor, and accuracy for a classifier.
-
-    The arguments are those of [`robust_error`][saddlecast.linear.robust_error].
-    """
+    """The same, as the model's `score`: R² for a regressor, and accuracy for a classifier."""
     scores = score_rows(model, X, norm, exempt, threat)
     errors = _errors(scores, y, _radius(scores, X, radius, threat), sample_weight)
     if is_classifier(scores.model):
@@ -98,11 +73,7 @@ def attack(
     Returns:
         A dense array of the shape of `X`, or a DataFrame if `X` is one.
     """
-    if final_step(model, X)[1] is not X:
-        raise TypeError(
-            "The attack acts on the inputs of a pipeline's last step, so pass that step and its inputs: "
-            "attack(pipeline[-1], pipeline[:-1].transform(X), y)."
-        )
+    _refuse_steps("attack", model, X)
     scores = score_rows(model, X, norm, exempt, threat)
     size = real("radius", _radius(scores, X, radius, threat), low=0)
     directions = np.zeros(scores.table.shape)
@@ -135,16 +106,35 @@ def certified_radius(
 
     For the predicted class c it is the least, over the other classes j, of (score_c − score_j)/‖w_c − w_j‖*. Under
     a threat it is a factor on the amounts, and 0 if switching categories is enough. Without `y`, every row may attack.
-    The arguments are those of [`robust_error`][saddlecast.linear.robust_error].
+    The arguments are those of [`robust_error`][saddlecast.linear.robust_error], but `model` must be the linear model
+    itself, or one from `train`, whose radii are in the units that it was trained in.
 
     Returns:
         One radius a row: 0 if `y` is given and the row is misclassified, and `inf` if no attack can change it.
     """
+    if not _is_from_train(model):
+        _refuse_steps("certified_radius", model, X)
     scores = score_rows(model, X, norm, exempt, threat)
     if not is_classifier(scores.model):
         raise TypeError(f"A certified radius needs a classifier, not {type(scores.model).__name__}. See robust_error.")
     right = y is None or scores.labels(y) == scores.values.argmax(axis=1)
     return np.where(right, scores.certified_radii(y), 0.0)
+
+
+def _is_from_train(model: BaseEstimator) -> bool:
+    if not isinstance(model, Pipeline):
+        return False
+    from saddlecast._tabular.models.encoder import TableEncoder  # A fit does without the file readers.
+
+    return len(model) == 2 and isinstance(model[0], TableEncoder)
+
+
+def _refuse_steps(function: str, model: BaseEstimator, X: TableLike) -> None:
+    if final_step(model, X)[1] is not X:
+        raise TypeError(
+            f"{function} works in the units of a pipeline's last step, so pass that step and its inputs: "
+            f"{function}(pipeline[-1], pipeline[:-1].transform(X), y)."
+        )
 
 
 def _errors(scores: LinearScores, y: ArrayLike, radius: ArrayLike, sample_weight: ArrayLike | None) -> Any:

@@ -12,23 +12,31 @@ from saddlecast._solvers.design.matrix import Matrix, dense
 from saddlecast._tabular.threats import EncodedThreat, Move
 
 _EXACT = 1e-5  # Scalers keep float32 columns in float32.
-_FEWEST_VALUES = 3  # A flag runs from 0 to 1 by nature.
+_FEWEST_ROWS = 10  # Fewer, typed by hand, may bear a mark by chance.
 
 
 def refuse_scaled_columns(table: Matrix, threat: EncodedThreat) -> None:
-    """Raise if a moving column has been scaled, and its rule makes sense only before that."""
+    """`refuse_scaled_column`, for each column that the threat moves."""
     moves = {position: move for position, move in sorted(threat.raw.moves.items()) if move.down.size or move.up.size}
     if sparse.issparse(table):
         table = table.tocsc()
     for feature, (position, move) in zip(threat.moving, moves.items(), strict=True):
-        if _largest_amount(move) < 1 and not (move.down.percent or move.up.percent):
-            continue
-        if mark := _conflicting_mark(dense(table[:, [feature]]).ravel(), move):
-            raise ValueError(
-                f"Column {threat.raw.names[position]!r} has been scaled to {mark}, but by its rule it "
-                f"{move.describe(1.0)}. A threat is in the units of the estimator's own input, so remove the scaler: "
-                "none is needed. If you do mean scaled units, give amounts below 1 and multiply them by radius."
-            )
+        if _may_be_raw(move):  # Otherwise the column need not be read.
+            refuse_scaled_column(threat.raw.names[position], dense(table[:, [feature]]).ravel(), move)
+
+
+def refuse_scaled_column(name: object, cells: Array, move: Move) -> None:
+    """Raise if these finite cells have been scaled, and their rule makes sense only before that."""
+    if mark := _conflicting_mark(cells, move):
+        raise ValueError(
+            f"Column {name!r} has been scaled to {mark}, but by its rule it {move.describe(1.0)}. "
+            "A threat is in the units of the estimator's own input, so remove the scaler: none is needed. "
+            "If you do mean scaled units, give amounts below 1 and multiply them by radius."
+        )
+
+
+def _may_be_raw(move: Move) -> bool:
+    return _largest_amount(move) >= 1 or move.down.percent or move.up.percent
 
 
 def _largest_amount(move: Move) -> float:
@@ -38,7 +46,7 @@ def _largest_amount(move: Move) -> float:
 
 def _conflicting_mark(cells: Array, move: Move) -> str | None:
     """What a scaler has made of the column, if one has and the move cannot be meant for the result."""
-    if len(cells) < _FEWEST_VALUES:
+    if len(cells) < _FEWEST_ROWS or not _may_be_raw(move):
         return None
     large = _largest_amount(move) >= 1
     percent = move.down.percent or move.up.percent  # Centring moves the zero from which a percentage is measured.
