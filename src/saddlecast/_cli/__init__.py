@@ -11,10 +11,11 @@ import click
 from saddlecast import __version__
 from saddlecast._core.outcome import ComputationError
 
-from . import audit, demo, evaluate_network, export, figures, forecast, predict, train, train_network
+from . import audit, demo, evaluate_network, export, figures, forecast, predict, train, train_network, verify
 
 _COMMANDS = [
-    one.command for one in (demo, forecast, figures, train, predict, audit, export, train_network, evaluate_network)
+    one.command
+    for one in (demo, forecast, figures, train, predict, audit, export, train_network, evaluate_network, verify)
 ]
 _SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True}
 

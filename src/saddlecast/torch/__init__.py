@@ -26,7 +26,10 @@ from ._training.objective import RobustLoss
 from ._training.optimizer import SmoothedGDA, project_simplex
 from ._training.recipes import Recipe
 from ._training.record import Training
-from ._verification.certification import Certificate, certify
+from ._verification.certificate import Certificate
+from ._verification.certification import certify
+from ._verification.properties import Verdict, verify
+from ._verification.readers.onnx_network import OnnxNetwork
 from ._verification.smoothing import SmoothedCertificate, certify_smoothed
 
 __all__ = [
@@ -36,6 +39,7 @@ __all__ = [
     "ImageFolder",
     "IntervalNet",
     "Normalize",
+    "OnnxNetwork",
     "Recipe",
     "ResNet",
     "RobustLoss",
@@ -44,6 +48,7 @@ __all__ = [
     "StridedNet",
     "TargetedImages",
     "Training",
+    "Verdict",
     "WorstGroup",
     "attack_each_class",
     "certify",
@@ -57,4 +62,5 @@ __all__ = [
     "report",
     "sparse_init",
     "train",
+    "verify",
 ]

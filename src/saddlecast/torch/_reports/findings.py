@@ -17,7 +17,8 @@ from saddlecast.torch._data.image_folder import ImageFolder
 from saddlecast.torch._data.samples import Data, is_pair
 from saddlecast.torch._norms import NORMS
 from saddlecast.torch._threat import Bounds, Radius, ThreatModel, radius_text
-from saddlecast.torch._verification.certification import Certificate, certify
+from saddlecast.torch._verification.certificate import Certificate
+from saddlecast.torch._verification.certification import certify
 
 _TIGHT_BRACKET = 0.02  # Heuristic: about the sampling error of 1,000 images.
 

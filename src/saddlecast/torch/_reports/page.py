@@ -16,7 +16,7 @@ from saddlecast.torch._plots import attacked_images, draw_accuracies
 from saddlecast.torch._threat import radius_text
 from saddlecast.torch._training.record import Training
 from saddlecast.torch._training.validation import score_name
-from saddlecast.torch._verification.certification import ROUNDING_NOTE
+from saddlecast.torch._verification.certificate import ROUNDING_NOTE
 
 from .findings import Bracket, Findings
 

@@ -14,7 +14,7 @@ from saddlecast.torch._attacks.ascent import Attacker, CleanBatch, step_sizes, t
 from saddlecast.torch._data.samples import checked_pair
 from saddlecast.torch._model import Classifier
 from saddlecast.torch._threat import Bounds, Radius, ThreatModel
-from saddlecast.torch._verification.propagation import bound_logits, margin_bounds, require_box
+from saddlecast.torch._verification.intervals import interval_margins, require_box
 
 from .duals import ImageWeights
 
@@ -127,8 +127,7 @@ class RobustLoss:
         """Each image's loss, for the methods that have one loss an image."""
         images, labels = batch.images, batch.labels
         if self._method == "ibp":
-            bounds = bound_logits(self._classifier, self._model, images, self._ramped(ramp), sound=False)
-            margins = margin_bounds(bounds, labels)
+            margins = interval_margins(self._classifier, self._model, images, labels, self._ramped(ramp))
             return cross_entropy(-margins, labels.to(margins.device), reduction="none")
         if self._method == "noise":
             changed = images + ramp * self._noise_std * torch.randn_like(images)

@@ -13,7 +13,7 @@ from saddlecast.torch._attacks.ascent import Attacker, CleanBatch, attacking, st
 from saddlecast.torch._data.samples import Data, check_labels, in_batches, is_pair
 from saddlecast.torch._model import is_correct
 from saddlecast.torch._threat import ThreatModel
-from saddlecast.torch._verification.certification import least_margins
+from saddlecast.torch._verification.intervals import least_margins
 
 from .recipes import Recipe, threat_of
 

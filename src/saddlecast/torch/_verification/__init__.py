@@ -1,1 +1,1 @@
-"""Proofs, which bound robust accuracy from below."""
+"""Proofs about networks. `readers` turn a model into a `graph`, on which `bounds` and then `search` work."""

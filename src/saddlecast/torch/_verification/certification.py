@@ -1,70 +1,28 @@
-"""Proofs of robustness by interval bounds."""
+"""Proofs that a classifier is robust."""
 
 import math
+import time
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from saddlecast._core.checks import Array, count
+from saddlecast._core.checks import count, positive
 from saddlecast._core.progress import progress_bar
-from saddlecast.torch._attacks.ascent import Attacker, CleanBatch, attacking
+from saddlecast.torch._attacks.ascent import Attacker, CleanBatch, attacking, step_sizes, top_wrong_classes
 from saddlecast.torch._data.samples import Data, in_batches
 from saddlecast.torch._model import is_correct
-from saddlecast.torch._threat import Bounds, Radius, ThreatModel, radius_text
-from saddlecast.torch._wrappers import fixed_batch_size, unwrapped
+from saddlecast.torch._threat import Bounds, Radius, ThreatModel
 
-from .interval import UnsupportedOperationError
-from .propagation import bound_logits, margin_bounds, require_box
+from .bounds.query import Query, bound_margins
+from .bounds.regions import Ball, region_of
+from .certificate import Certificate
+from .recording import Recording
+from .search.schedule import search
 
-ROUNDING_NOTE = (
-    "Even at radius 0 the bounds fail on most images, since each layer amplifies the allowance for the model's own "
-    "rounding. That is far smaller for model.double(), but interval bounds prove little of a network that was not "
-    "trained on them."
-)
 _PROBED_IMAGES = 8  # Heuristic: enough to tell whether the bounds fail at radius 0.
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Certificate:
-    """What interval bounds prove. An image that is not certified may still be robust.
-
-    Attributes:
-        radius: ε.
-        norm: Its norm, which is `"linf"`.
-        margins: For each image, a lower bound over its whole ball on the true class's logit minus the largest other.
-        clean_accuracy: The accuracy with no attack.
-        limited_by_rounding: Whether the allowance for rounding alone defeats most proofs, as in a deep network.
-    """
-
-    radius: Radius
-    norm: str
-    margins: Array
-    clean_accuracy: float
-    limited_by_rounding: bool
-
-    @property
-    def certified(self) -> NDArray[np.bool_]:
-        """For each image, whether every point of its ball is proved to get its label."""
-        return self.margins > 0
-
-    @property
-    def certified_accuracy(self) -> float:
-        """The share of images certified: a lower bound on the accuracy under any attack."""
-        return float(self.certified.mean())
-
-    @property
-    def message(self) -> str:
-        """The result in a sentence."""
-        return (
-            f"On {len(self.margins):,} images: {self.clean_accuracy:.1%} clean, and {self.certified_accuracy:.1%} "
-            f"proved robust at {self.norm} radius {radius_text(self.radius)}."
-        ) + f" {ROUNDING_NOTE}" * self.limited_by_rounding
-
-    def __repr__(self) -> str:
-        return f"<Certificate: {self.message}>"
+_OBJECTIVE_ENTRIES = 2**23  # A row's query holds the square of the number of classes.
+_ATTACK_STEPS, _ATTACK_TARGETS = 20, 3
 
 
 def certify(
@@ -74,71 +32,146 @@ def certify(
     radius: Radius,
     norm: str = "linf",
     bounds: Bounds = (0, 1),
+    time_limit: float | None = None,
     batch_size: int = 128,
     progress: bool = True,
 ) -> Certificate:
-    """Prove, image by image, that no attack within the radius can change the model's answer.
+    """Prove, row by row, that no attack within the radius can change the model's answer.
 
-    Intervals pass through the model's own `forward`: W·c + b ± |W|·r for an affine layer, and [f(l), f(u)] for an
-    increasing one. They are computed in float64, and widened by the most that the model's own rounding can add. They
-    are tight only for a network that was trained on them, as with `Recipe(method="ibp")`.
+    The model's own `forward` is recorded as a graph. Intervals go through it, and then, for the rows that they leave,
+    linear bounds (CROWN; Zhang and others, 2018). Both are computed in float64, and allow for the most that the model's
+    own rounding can add.
 
-    The arguments are those of `evaluate`. `norm` must be `"linf"`.
+    Args:
+        time_limit: Seconds to spend in all, after those bounds, on the rows that are still unknown: first on an attack,
+            and then on branch and bound.
+
+    The other arguments are those of `evaluate`.
 
     Raises:
-        ValueError: If the model uses an operation that cannot be bounded. The message names it.
+        ValueError: If the model does something that the bounds cannot vouch for. The message names it.
 
     Examples:
         >>> images, labels = torch.tensor([[0.9, 0.2], [0.6, 0.5]]), torch.tensor([0, 0])
-        >>> certify(nn.Identity(), (images, labels), radius=0.2).certified
-        array([ True, False])
+        >>> proof = certify(nn.Identity(), (images, labels), radius=0.2, time_limit=10)
+        >>> proof.certified, proof.broken
+        (array([ True, False]), array([False,  True]))
     """
     threat = ThreatModel(radius, norm, bounds)
-    require_box(threat)
-    margins, correct = [], []
-    with attacking(model, threat) as attacker, progress_bar(None, "Proving", unit="image", show=progress) as bar:
-        for images, labels in in_batches(data, count("batch_size", batch_size)):
+    seconds = None if time_limit is None else positive("time_limit", time_limit)
+    with attacking(model, threat) as attacker:
+        recording, rows = _bound_all(attacker, data, count("batch_size", batch_size), progress)
+        clean_accuracy = (~rows.broken).double().mean().item()
+        few_proved = (rows.margins > 0).double().mean().item() < clean_accuracy / 2
+        limited = few_proved and _fails_at_radius_zero(recording, rows)
+        if seconds is not None:
+            _settle(attacker, recording, rows, batch_size, time.monotonic() + seconds)
+    rows.points[~rows.broken] = math.nan
+    return Certificate(
+        radius=threat.radii,
+        norm=threat.norm,
+        bounds=threat.bounds,
+        method="crown" if seconds is None else "branching",
+        margins=rows.margins.numpy(),
+        broken=rows.broken.numpy(),
+        counterexamples=rows.points.numpy(),
+        clean_accuracy=clean_accuracy,
+        limited_by_rounding=limited,
+    )
+
+
+@dataclass(eq=False)
+class _Rows:
+    """All the rows, on the CPU. `points` holds a row's counterexample once it is broken, and until then the row."""
+
+    points: Tensor
+    labels: Tensor
+    margins: Tensor
+    broken: Tensor
+
+    @property
+    def unknown(self) -> Tensor:
+        """The rows that are neither proved nor broken, those that are the nearest to a proof first."""
+        order = self.margins.argsort(descending=True, stable=True)
+        return order[(self.margins[order] <= 0) & ~self.broken[order]]
+
+
+def _bound_all(attacker: Attacker, data: Data, batch_size: int, progress: bool) -> tuple[Recording, _Rows]:
+    recording = None
+    parts = []
+    with progress_bar(None, "Proving", unit="image", show=progress) as bar, torch.no_grad():
+        for images, labels in in_batches(data, batch_size):
             for batch in attacker.batches(images, labels, batch_size):
-                margins.append(least_margins(attacker, batch).cpu())
-                if len(margins) == 1:
-                    _require_repeatable(attacker, batch)
-                    limited = not (margins[0] > 0).any() and _fails_at_radius_zero(attacker, batch)
-                correct.append(is_correct(batch[2], batch[1]).cpu())
-                bar.update(len(batch[1]))
-    least = torch.cat(margins).numpy()
-    accuracy = torch.cat(correct).double().mean().item()
-    return Certificate(threat.radii, threat.norm, least, accuracy, limited and bool((least > 0).mean() < accuracy / 2))
+                recording = recording or Recording.of(attacker.classifier, batch.images)
+                parts.append(_bound_batch(attacker, recording, batch))
+                bar.update(len(batch.labels))
+    assert recording is not None
+    return recording, _Rows(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
 
 
-def _fails_at_radius_zero(attacker: Attacker, batch: CleanBatch) -> bool:
-    """Whether the model's own answers for most of a few images go unproved with no attack at all."""
-    images, _, logits = (part[:_PROBED_IMAGES] for part in batch)
-    unattacked = attacker._replace(threat=ThreatModel(0, attacker.threat.norm, attacker.threat.bounds))
-    best = logits.topk(2).values
-    unproved = least_margins(unattacked, (images, logits.argmax(1), logits)).cpu() <= 0
-    return bool((unproved & (best[:, 0] > best[:, 1]).cpu()).double().mean() > 0.5)
-
-
-def _require_repeatable(attacker: Attacker, batch: CleanBatch) -> None:
-    """Refuse a model whose bounds would hold for only one draw of its noise, or only in this batch."""
-    images, _, logits = batch
-    tolerance = 1e-2 * float(logits[0].max() - logits[0].min()) + 1e-5  # Heuristic, and above TF32's rounding.
-    if not torch.allclose(attacker.classifier.logits(images[:1]), logits[:1], rtol=1e-2, atol=tolerance):
-        raise UnsupportedOperationError(
-            "The model's answer for an image is random, or depends on the rest of its batch, so nothing can be proved."
+def _bound_batch(attacker: Attacker, recording: Recording, batch: CleanBatch) -> tuple[Tensor, ...]:
+    """The columns of `_Rows`."""
+    if batch.images.shape[1:] != recording.graph.input_shape:
+        raise ValueError(
+            f"The rows must have one shape, not {recording.graph.input_shape} and {tuple(batch.images.shape[1:])}."
         )
+    wrong = ~is_correct(batch.logits, batch.labels).to(recording.home)
+    margins = []
+    size = max(1, _OBJECTIVE_ENTRIES // max(batch.logits.shape[1] ** 2, sum(recording.graph.sizes)))
+    for images, labels, logits, hopeless in zip(*(column.split(size) for column in (*batch, wrong)), strict=True):
+        recording.check(images, logits, saturates=bool(attacker.classifier.gives_probabilities))
+        least = bound_margins(recording.query(attacker.threat, images, labels), hopeless)
+        margins.append(least.where(~hopeless, least.clamp(max=0)))
+    return batch.images.cpu(), batch.labels.cpu(), torch.cat(margins).cpu(), wrong.cpu()
 
 
 @torch.no_grad()
-def least_margins(attacker: Attacker, batch: CleanBatch) -> Tensor:
-    """Each image's proved margin, which is −∞ where the bounds overflow."""
-    (classifier, threat), (images, labels, logits) = attacker, batch
-    model, parts = unwrapped(classifier.model), []
-    size = fixed_batch_size(model) or max(2, len(labels))  # As in `Classifier.forward`.
-    for start in range(0, len(labels), size):
-        rows = torch.arange(start, start + size, device=labels.device) % len(labels)
-        margins = margin_bounds(bound_logits(classifier, model, images[rows], threat, sound=True), labels[rows])
-        parts.append(margins.scatter(1, labels[rows, None].to(margins.device), math.inf).amin(1))
-    least = torch.cat(parts)[: len(labels)].nan_to_num(-math.inf, neginf=-math.inf)
-    # Code that inspects its input's type can take another path for a real image than it did for the interval.
-    return least.where(is_correct(logits, labels).to(least.device), least.clamp(max=0))
+def _fails_at_radius_zero(recording: Recording, rows: _Rows) -> bool:
+    """Whether most of a few rows that are classified correctly go unproved with no attack at all."""
+    probed = (~rows.broken).nonzero()[:_PROBED_IMAGES, 0]
+    query = recording.query(ThreatModel(0, "linf", None), rows.points[probed], rows.labels[probed])
+    return bool((bound_margins(query) <= 0).double().mean() > 0.5)
+
+
+def _settle(attacker: Attacker, recording: Recording, rows: _Rows, batch_size: int, deadline: float) -> None:
+    """Attack the unknown rows, and then branch on those that are left."""
+    classifier, threat = attacker
+    originals = rows.points.clone()
+
+    def confirm(chosen: Tensor, points: Tensor) -> Tensor:
+        """Note the points that the real model gets wrong, once they are brought inside their balls."""
+        chosen = chosen.cpu()
+        points = _inside(threat, originals[chosen], points.cpu().reshape(originals[chosen].shape))
+        logits = classifier.logits(classifier.placed(points)).cpu()
+        wrong = ~is_correct(logits, rows.labels[chosen]) & points.flatten(1).isfinite().all(1)
+        rows.points[chosen[wrong]] = points[wrong]
+        rows.broken[chosen[wrong]] = True
+        return wrong
+
+    sizes = step_sizes(threat, _ATTACK_STEPS, None)
+    for rank in range(min(_ATTACK_TARGETS, max(2, recording.graph.sizes[-1]) - 1)):
+        for chosen in rows.unknown.split(batch_size):
+            if len(chosen) and time.monotonic() < deadline:
+                batch = attacker.prepare(originals[chosen], rows.labels[chosen])
+                target = top_wrong_classes(batch.logits, batch.labels, rank + 1)[:, rank]
+                confirm(chosen, attacker.with_restarts(batch, sizes, [target], attacker.generator(rank, batch.images)))
+
+    def query_of(chosen: Tensor) -> Query:
+        return recording.query(threat, originals[chosen.cpu()], rows.labels[chosen.cpu()])
+
+    for row, margin in search(query_of, rows.unknown.to(recording.home), confirm, deadline).items():
+        rows.margins[row] = margin
+
+
+def _inside(threat: ThreatModel, images: Tensor, points: Tensor) -> Tensor:
+    """Points of the images' own type, moved by about a rounding error so that they lie in the balls exactly."""
+    centres = images.double()
+    region = region_of(threat, centres)
+    offsets = points.double().flatten(1).clamp(region.hull.lower, region.hull.upper) - centres.flatten(1)
+    if isinstance(region, Ball):
+        lengths = (offsets / region.radii).nan_to_num(0).norm(dim=1, keepdim=True)
+        offsets /= (lengths * (1 + 1e-12)).clamp(min=1)
+    exact = centres + offsets.view_as(centres)
+    rounded = exact.to(images.dtype)
+    overshoots = (rounded.double() - centres).abs() > (exact - centres).abs()
+    return torch.where(overshoots, rounded.nextafter(images), rounded)

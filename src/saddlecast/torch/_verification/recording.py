@@ -1,0 +1,127 @@
+"""A classifier as a graph, and its claim to be robust as a query."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from saddlecast.torch._model import Classifier
+from saddlecast.torch._outputs import scores_in, two_logits
+from saddlecast.torch._threat import ThreatModel
+from saddlecast.torch._wrappers import fixed_batch_size, unwrapped
+
+from .bounds.query import Query, crown_bound
+from .bounds.regions import region_of
+from .graph.graph import Graph
+from .graph.nonlinear import Curve
+from .graph.rounding import Rounding
+from .readers.arithmetic import arithmetic_of
+from .readers.onnx_network import OnnxNetwork
+from .readers.tape import Tape
+from .readers.tracing import refusal, trace
+
+_SATURATED = 8.0  # Past this difference of logits, one that is recovered from probabilities is imprecise.
+_SUSPECTS = 4  # How many rows whose logits are unlike the graph's to look into.
+
+
+def record(classifier: Classifier, model: nn.Module, images: Tensor, *, rows: int = 2, for_proof: bool) -> Graph:
+    """The graph of the logits of inputs like these, from a pass of that many rows through the model.
+
+    `model` is the classifier's own, or a wrapper around it. The classifier must have seen a real batch.
+    """
+    if any(isinstance(part, torch.jit.ScriptModule) for part in model.modules()):
+        raise refusal("a TorchScript module, which hides its operations")
+    rows = 1 if isinstance(model, OnnxNetwork) else fixed_batch_size(model) or rows
+    tape = Tape(tuple(images.shape[1:]), rows, model_dtype(model, images), images.device, for_proof)
+    graph = tape.graph_of(trace(lambda batch: scores_in(model(batch), classifier.warn_once), tape))
+    if graph.sizes[-1] == 1 and classifier.gives_probabilities:
+        last = graph.nodes[graph.output]
+        if not isinstance(last.operation, Curve) or last.operation.function is not torch.sigmoid:
+            raise refusal("a probability that does not come straight from a sigmoid")
+        return graph.up_to(last.inputs[0])
+    return graph
+
+
+def model_dtype(model: nn.Module, images: Tensor) -> torch.dtype:
+    """The type in which `Classifier` runs the model."""
+    tensors = [*model.parameters(), *model.buffers()]
+    return next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), images.dtype)
+
+
+def class_weights(outputs: int, like: Tensor) -> Tensor:
+    """Each class's logit, in a row, as a linear function of a model's outputs."""
+    identity = torch.eye(outputs, dtype=like.dtype, device=like.device)
+    return two_logits(identity).T if outputs == 1 else identity
+
+
+def wrong_classes(labels: Tensor, classes: int) -> Tensor:
+    """For each row, every class but its label."""
+    others = torch.arange(classes - 1, device=labels.device)
+    return others + (others >= labels[:, None])
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """A classifier's graph in float64, vouched for as what the model computes.
+
+    Attributes:
+        least_margin: Below this, a last softmax or sigmoid could round two different logits to a tie.
+    """
+
+    graph: Graph
+    rounding: Rounding
+    least_margin: float
+    home: torch.device
+
+    @classmethod
+    def of(cls, classifier: Classifier, images: Tensor) -> "Recording":
+        """Record the model twice, on batches of two sizes and with and without gradients. The graphs must be one."""
+        model = unwrapped(classifier.model)
+        with torch.enable_grad():
+            graph = record(classifier, model, images, rows=2, for_proof=True)
+        with torch.no_grad():
+            again = record(classifier, model, images, rows=3, for_proof=True)
+        if not graph.same_as(again):
+            raise refusal(
+                "a model that changes between calls: it is random, has a state, or depends on the batch's size"
+            )
+        arithmetic = arithmetic_of(graph, model_dtype(model, images), images.device)
+        outputs = graph.sizes[-1]
+        roundings = 64 if outputs == 1 and classifier.gives_probabilities else 10 * (1 + math.log(outputs))
+        home = torch.device("cpu") if images.is_mps else images.device
+        return cls(graph, graph.rounding(arithmetic), roundings * arithmetic.roundoff, home)
+
+    def query(self, threat: ThreatModel, images: Tensor, labels: Tensor) -> Query:
+        """The claim that each image's label has the largest logit all over its ball."""
+        images, labels = images.to(self.home).double(), labels.to(self.home)
+        logits = class_weights(self.graph.sizes[-1], images)
+        weights = (logits[labels, None] - logits[wrong_classes(labels, len(logits))])[:, :, None]
+        offsets = torch.full_like(weights[..., 0], -self.least_margin)
+        return Query(self.graph, self.rounding, region_of(threat, images), weights, offsets)
+
+    def check(self, images: Tensor, logits: Tensor, *, saturates: bool) -> None:
+        """Refuse a model whose real logits are further from the graph's than rounding explains.
+
+        Code that inspects its input's type can take another path for a real image than it did for the stand-in.
+        """
+        images, logits = images.to(self.home), logits.to(self.home).double()
+        predicted = logits.argmax(1)
+        real = logits.amax(1, keepdim=True) - logits.gather(1, wrong_classes(predicted, logits.shape[1]))
+        query = self.query(ThreatModel(0, "linf", None), images, predicted)
+        recorded = (query.objectives @ self.graph(images.double())[..., None])[..., 0]
+        most = _SATURATED if saturates else math.inf
+        tolerance = 1e-3 * (1 + real.clamp(max=most))
+        excess = (recorded.clamp(max=most) - real.clamp(max=most)).abs() / tolerance
+        largest, cases = excess.nan_to_num(0).max(1)
+        rows = largest.argsort(descending=True)[:_SUSPECTS]
+        rows = rows[largest[rows] > 1]
+        if not len(rows):
+            return
+        # The claim that the graph's difference of logits lies wholly on one side of the real one.
+        places = rows, cases[rows]
+        signs = (recorded - real)[places].sign()
+        weights = (signs[:, None] * query.objectives[places])[:, None, None]
+        offsets = (-signs * real[places] - tolerance[places] / 2)[:, None, None]
+        if (crown_bound(replace(query[rows], weights=weights, offsets=offsets)) > 0).any():
+            raise refusal("a model that computes one thing for real inputs, and another when it is recorded")

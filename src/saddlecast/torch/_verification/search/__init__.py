@@ -1,0 +1,1 @@
+"""Branch and bound, for the rows that one bound cannot settle."""
