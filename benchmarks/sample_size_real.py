@@ -5,6 +5,8 @@ the factor on the rows is 10 by default. Each task is drawn several times. A dra
 more, and measures both fits on rows that neither has seen. The true gain is the mean over the draws, which is what the
 curve predicts. One draw's own gain scatters about it, by the share in the column "luck".
 
+A clean figure may gain nothing, so the error of its gain is given as a share of its attacked twin's gain.
+
 The rival fits a + b·n^(−c) to the held-out risks of subsamples of 125, 250, 500 and 800 of the same 1,000 rows.
 """
 
@@ -98,13 +100,13 @@ def main(mnist, fashion, factor):
         ]
         curves, rivals, truths = zip(*filter(None, draws), strict=True)
         before, after = np.transpose(truths, (1, 2, 0))
-        for quantity, first, last in zip(QUANTITIES, before, after, strict=False):
-            gain = abs(np.mean(first - last))
+        gains = np.mean(before - after, axis=1) * [1, 1, -1, -1][: len(before)]
+        for quantity, first, last, gain, twin in zip(QUANTITIES, before, after, gains, (0, 0, 3, 3), strict=False):
             predicted, gain_error, level, error = (
                 np.array([getattr(part, quantity)[0] for part in parts])
                 for parts in zip(*((one.gain, one.gain_error, one, one.standard_error) for one in curves), strict=True)
             )
-            pooled[quantity] += list(predicted / gain - 1)
+            pooled[quantity] += list((predicted - gain) / gains[twin])
             pooled["level"] += list(np.abs(level - last.mean()) <= 2 * error)
             pooled["gain"] += list(np.abs(predicted - gain) <= 2 * gain_error)
             if quantity == "adversarial_risk":

@@ -64,6 +64,7 @@ def test_one_newton_step_moves_the_rows_as_refits_do(settings):
         {"loss": "logistic", "radius": 0.2},
         {"loss": "logistic", "radius": 0.02, "norm": "linf"},
         {"loss": "logistic", "radius": 0.1, "ridge": 0.2},
+        {"loss": "logistic", "radius": 0.3, "training_radius": 0.0},
         pytest.param({"loss": "hinge", "radius": 0.2}, marks=pytest.mark.slow),
     ],
 )
@@ -81,6 +82,7 @@ def test_gains_from_one_sample_are_those_of_the_distribution(settings):
     curve = sc.sample_size_curve(sc.Problem(sc.Samples(features, targets), **settings), truth.rows)
     gains = truth.adversarial_risk[0] - truth.adversarial_risk
     assert curve.gain.adversarial_risk == pytest.approx(gains, rel=0.25)
+    assert curve.gain.risk == pytest.approx(truth.risk[0] - truth.risk, abs=0.3 * gains[-1])
     assert np.all(np.abs(curve.adversarial_risk - truth.adversarial_risk) < 3 * curve.standard_error.adversarial_risk)
     assert np.all(curve.training.adversarial_risk < curve.adversarial_risk)
     if truth.accuracy is not None:

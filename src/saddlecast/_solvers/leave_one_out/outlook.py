@@ -8,10 +8,8 @@ must end there too. Its excess E = R − T − O is taken to fall as it does in 
     T(f) = T + O·(1 − 1/f)            R(f) = T + O + E·q/(f − 1 + q),        q = O/E
 
 With a ridge λ this is true of the objective, and part of the objective's gain is only a smaller penalty. The penalty is
-∂objective/∂log λ, so both losses end higher by −∂O/∂log λ, which costs a second fit.
-
-Every other figure's limit is read at the point between the fitted and the left-out contrasts where the loss has its own
-limit, and is approached at the same rates.
+∂objective/∂log λ, so it changes by ∂O/∂log λ, which costs a second fit. Likewise the loss's slope in the attack's size
+δ changes by ∂O/∂log δ. From these `limit` finds where every other figure ends, and each gets there at the same rates.
 """
 
 from dataclasses import dataclass, replace
@@ -19,11 +17,11 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtr
 
 from saddlecast._core.checks import Array
 
+from .limit import Changes, limiting_contrasts
 from .newton_step import Linearisation
 from .refits import FOLDS, folded
 from .task import Contrasts, Scorecard, Task
@@ -37,11 +35,13 @@ FURTHEST_IF_OVERFITTED = 16.0
 _HIGH_LEVERAGE = 0.9
 _MOST_HIGH_LEVERAGE = 0.01  # The share of such rows that Newton's step may have.
 _MOST_VARIABLES = 4000  # Of Newton's step: its Hessian then takes 128 MB.
-_RIDGE_STEP = 1.5
+_STEP = 1.5  # The factor on the ridge or the radius from which O's rate of change is found.
 _ACCURACIES = slice(2, 4)
+_ATTACKED_TWINS = [0, 0, 3, 3]
 # The law's own standard error as a share of each gain, and its rise as T/R falls. Tuned on the same benchmark.
-_LAW_ERRORS = np.array(Scorecard(adversarial_risk=0.12, risk=0.25, accuracy=0.3, robust_accuracy=0.25))
+_LAW_ERRORS = np.array(Scorecard(adversarial_risk=0.12, risk=0.15, accuracy=0.2, robust_accuracy=0.22))
 _OVERFITTED_ERROR = 0.6
+_MISMATCH = 1.5  # The factor on it where the attack that is measured is not that of training.
 
 GAIN_SIGNS = np.array(Scorecard(adversarial_risk=-1, risk=-1, accuracy=1, robust_accuracy=1))
 
@@ -90,8 +90,7 @@ class Outlook:
     @cached_property
     def loss_ratio(self) -> float:
         """T/R. Near zero the fit has memorised its rows, and more of them may even do harm, as in double descent."""
-        training, held_out = self._loss_at(0.0), self._loss_at(1.0)
-        return min(training / held_out, 1.0) if held_out > 0 else 1.0
+        return min(self._training_loss / self._held_out_loss, 1.0) if self._held_out_loss > 0 else 1.0
 
     @property
     def furthest(self) -> float:
@@ -106,7 +105,10 @@ class Outlook:
         gains = GAIN_SIGNS[:, None] * (by_row - self.figures_in_hand)
         gain = gains.mean(axis=1)
         root = np.sqrt(self.fit.task.size - 1)
-        of_law = np.abs(gain) * (_LAW_ERRORS + _OVERFITTED_ERROR * (1 - self.loss_ratio) ** 2)
+        sizes = np.maximum(np.abs(gain), np.abs(gain[_ATTACKED_TWINS]))  # A clean gain is a difference of larger ones.
+        of_law = sizes * (_LAW_ERRORS + _OVERFITTED_ERROR * (1 - self.loss_ratio) ** 2)
+        if self.fit.task.measured_attack is not self.fit.task.attack:
+            of_law *= _MISMATCH
         # In least squares the residuals have √(T/R) of the rows' degrees of freedom.
         of_rows = self.figures_in_hand.std(axis=1) / root / max(self.loss_ratio, _LEAST_RATIO) ** 0.25
         training = self.fit.task.figures(self.fit.fitted).mean(axis=1)
@@ -138,60 +140,40 @@ class Outlook:
         return self.fit.task.figures(self.left_out)
 
     @cached_property
+    def _training_loss(self) -> float:
+        return self.fit.task.mean_loss(self.fit.fitted)
+
+    @cached_property
+    def _held_out_loss(self) -> float:
+        return self.fit.task.mean_loss(self.left_out)
+
+    @property
     def _excess(self) -> float:
-        return max(self._loss_at(1.0) - self._loss_at(0.0) - self._optimism, 0.0)
+        return max(self._held_out_loss - self._training_loss - self._optimism, 0.0)
 
     @cached_property
     def _limits(self) -> Array:
-        """Each row's figures as f grows. A penalty mostly rescales the weights, so its change moves the risks alone."""
-        loss = self._loss_at(1.0) - self._excess
-        figures = self.fit.task.figures(self._between(self._place_of(loss - self._penalty_change)))
-        change = self._smooth_accuracies(self._place_of(loss)) - self._smooth_accuracies(1.0)
+        """Each row's figures as f grows."""
+        task = self.fit.task
+        limit = limiting_contrasts(task, self.fit.fitted, self.left_out, self._changes())
+        figures = task.figures(limit)
+        change = self._smooth_accuracies(limit) - self._smooth_accuracies(self.left_out)
         figures[_ACCURACIES] = self._left_out_figures[_ACCURACIES] + change
         return figures
 
-    def _between(self, place: float) -> Contrasts:
-        return self.fit.fitted.towards(self.left_out, place)
-
-    def _loss_at(self, place: float) -> float:
-        return float(self.fit.task.shares @ self.fit.task.trained_losses(self._between(place)))
-
-    def _place_of(self, loss: float) -> float:
-        """Where the mean loss is this, from 0 at the fitted contrasts to 1 at the left-out ones."""
-        if loss >= self._loss_at(1.0):
-            return 1.0
-        if loss <= self._loss_at(0.0):
-            return 0.0
-        return float(brentq(lambda place: self._loss_at(place) - loss, 0.0, 1.0, xtol=1e-5))
-
-    def _smooth_accuracies(self, place: float) -> Array:
-        """Few rows cross the boundary between two places, so a kernel counts those that come near it too."""
+    def _changes(self) -> Changes:
         task = self.fit.task
-        return task.emphasis * ndtr(task.margins(self._between(place)) / self._bandwidths[:, None])
+        penalty = self._rate_of_optimism(replace(task, ridge=_STEP * task.ridge)) if task.ridge else 0.0
+        loss = self._held_out_loss - self._excess - self._training_loss - penalty
+        if task.stronger is None:
+            return Changes(loss, penalty, 0.0, None)
+        stronger = task.stronger(_STEP)
+        extra_gains = Linearisation(stronger, self.fit.coefficients).fitted.trained - self.fit.fitted.trained
+        return Changes(loss, penalty, self._rate_of_optimism(stronger), extra_gains / (_STEP - 1))
 
-    @cached_property
-    def _bandwidths(self) -> Array:
-        """For each accuracy, the margin within which lie w^0.8 rows, if w are wrong."""
-        widths = []
-        for margins in self.fit.task.margins(self.left_out):
-            near = max(np.count_nonzero(margins <= 0), 4) ** 0.8
-            widths.append(np.quantile(np.abs(margins), min(near / margins.size, 0.5)))
-        return np.maximum(widths, 1e-150)
-
-    @cached_property
-    def _optimism(self) -> float:
-        fit = self.fit
-        shifts = fit.terms(self.left_out) - fit.terms(fit.fitted)
-        return max(float(fit.task.shares @ (fit.slopes * shifts).sum(axis=1)) / 2, 0.0)
-
-    @cached_property
-    def _penalty_change(self) -> float:
-        """∂O/∂log λ. O falls no faster than 1/λ, as it does when the ridge outweighs the data."""
-        task = self.fit.task
-        if not (task.ridge and self._optimism):
-            return 0.0
-        stronger = replace(task, ridge=_RIDGE_STEP * task.ridge)
-        coefficients = task.refit(np.arange(task.size), stronger.ridge)
+    def _rate_of_optimism(self, stronger: Task) -> float:
+        """∂O/∂log x, given the task with x a step larger. The bounds tame a weight that comes or goes."""
+        coefficients = stronger.refit(np.arange(stronger.size), stronger.ridge) if self._optimism else None
         if coefficients is None:
             return 0.0
         fit = Linearisation(stronger, coefficients)
@@ -199,7 +181,30 @@ class Outlook:
         if left_out is None:
             return 0.0
         ratio = Outlook(fit, left_out, self.method, self.seed)._optimism / self._optimism
-        return self._optimism * float(np.log(np.clip(ratio, 1 / _RIDGE_STEP, 1)) / np.log(_RIDGE_STEP))
+        return self._optimism * float(np.log(np.clip(ratio, _STEP**-2, _STEP)) / np.log(_STEP))
+
+    def _smooth_accuracies(self, contrasts: Contrasts) -> Array:
+        """Few rows cross the boundary between two fits, so a kernel counts those that come near it too."""
+        return self.fit.task.emphasis * ndtr(self._standard_margins(contrasts) / self._bandwidths[:, None])
+
+    def _standard_margins(self, contrasts: Contrasts) -> Array:
+        margins = self.fit.task.margins(contrasts)
+        return margins / (np.abs(margins).mean(axis=1, keepdims=True) + 1e-150)
+
+    @cached_property
+    def _bandwidths(self) -> Array:
+        """For each accuracy, the standard margin within which lie w^0.8 rows, if w are wrong."""
+        widths = []
+        for margins in self._standard_margins(self.left_out):
+            near = max(np.count_nonzero(margins <= 0), 4) ** 0.8
+            widths.append(np.quantile(np.abs(margins), min(near / margins.size, 0.5)))
+        return np.maximum(widths, 1e-9)
+
+    @cached_property
+    def _optimism(self) -> float:
+        fit = self.fit
+        shifts = fit.terms(self.left_out) - fit.terms(fit.fitted)
+        return max(float(fit.task.shares @ (fit.slopes * shifts).sum(axis=1)) / 2, 0.0)
 
 
 def _bounded(figures: Array) -> Array:

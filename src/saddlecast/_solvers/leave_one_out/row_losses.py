@@ -43,6 +43,9 @@ class RowLoss(Protocol):
     def margins(self, contrasts: Array) -> Array:
         """For labels, a number that is positive where the row is classified rightly."""
 
+    def scale(self, contrasts: Array) -> float:
+        """About the change in a contrast over which the loss bends."""
+
     def derivatives(self, contrasts: Array) -> Derivatives: ...
 
 
@@ -76,12 +79,16 @@ class OneScore:
     def margins(self, contrasts: Array) -> Array:
         return np.where(self.targets > 0, -contrasts[:, 1] - self.threshold, self.threshold - contrasts[:, 0])
 
+    def scale(self, contrasts: Array) -> float:
+        """The mean size of a residual. The other terms serve where the fit leaves none."""
+        residuals = (contrasts[:, 0] - contrasts[:, 1]) / 2 - self.targets
+        reaches = contrasts.sum(axis=1) / 2
+        return float(np.mean(np.abs(residuals) + np.abs(reaches) / 10 + 1e-9 * np.abs(self.targets))) or 1.0
+
     def derivatives(self, contrasts: Array) -> Derivatives:
         """The curvature is a secant's. That shares a kink's among the rows that a left-out row would push across it."""
-        residuals = (contrasts[:, 0] - contrasts[:, 1]) / 2 - self.targets
-        scale = np.abs(residuals).mean() + np.abs(contrasts.sum(axis=1)).mean() / 20 + 1e-9 * np.abs(self.targets).max()
-        scale = scale or 1.0
-        width = scale * len(residuals) ** -0.2 / 2  # The usual rate for a density estimate.
+        scale = self.scale(contrasts)
+        width = scale * len(contrasts) ** -0.2 / 2  # The usual rate for a density estimate.
         change = (self._gradients(contrasts, width) - self._gradients(contrasts, -width)) / (2 * width)
         curvatures = change[:, :1] - change[:, 1:]
         roots = change / np.sqrt(np.maximum(curvatures, 1e-300))
@@ -121,6 +128,9 @@ class ManyScores:
 
     def margins(self, contrasts: Array) -> Array:
         return -np.where(np.arange(self.classes) == self.groups[:, None], -np.inf, contrasts).max(axis=1)
+
+    def scale(self, contrasts: Array) -> float:
+        return 1.0
 
     def derivatives(self, contrasts: Array) -> Derivatives:
         probabilities = softmax(contrasts, axis=1)

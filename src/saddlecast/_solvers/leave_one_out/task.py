@@ -90,6 +90,8 @@ class Task:
     """Each row's weight in the accuracies, with a mean of 1."""
     refit: Callable[[Indices, float], Array | None]
     """The coefficients of the exact fit to some of the rows at some ridge, or None if there is no minimiser."""
+    stronger: "Callable[[float], Task] | None" = None
+    """The same task with its attack stronger by about a factor. Without it, only the attacked figures hold."""
 
     @property
     def size(self) -> int:
@@ -138,6 +140,9 @@ class Task:
         """Without the attack and under it, with shape (2, rows)."""
         return np.array([self.loss.margins(contrasts.clean), self.loss.margins(contrasts.measured)])
 
-    def trained_losses(self, contrasts: Contrasts) -> Array:
+    def mean_loss(self, contrasts: Contrasts) -> float:
+        """That of training, without the ridge."""
         losses = (1 - self.clean_share) * self.loss.values(contrasts.trained)
-        return losses + self.clean_share * self.loss.values(contrasts.clean) if self.clean_share else losses
+        if self.clean_share:
+            losses += self.clean_share * self.loss.values(contrasts.clean)
+        return float(self.shares @ losses)

@@ -106,6 +106,13 @@ def task_of(objective: Objective, features: Array, targets: Array) -> Task:
     attack = measured_attack = BallAttack(objective.norm, objective.training_radius * budgets)
     if objective.radius != objective.training_radius:
         measured_attack = BallAttack(objective.norm, objective.radius * budgets)
+
+    def stronger(factor: float) -> Task:
+        least = objective.radius / 10  # So that a training radius of zero grows too.
+        return task_of(
+            replace(objective, training_radius=factor * (objective.training_radius + least) - least), features, targets
+        )
+
     return Task(
         features=features,
         loss=loss,
@@ -116,6 +123,7 @@ def task_of(objective: Objective, features: Array, targets: Array) -> Task:
         measured_attack=measured_attack,
         clean_share=objective.clean_share,
         refit=lambda rows, ridge: exact_fit(replace(objective, ridge=ridge), features[rows], targets[rows]),
+        stronger=stronger if objective.radius or objective.training_radius else None,
     )
 
 
