@@ -113,7 +113,7 @@ def attack_model(
     ):
         outcome = replace(outcome, bounds=None)
         reason = (
-            f"the model does not say which labels it knows for {listing(names)}, so 'any' meant those in the table; "
+            f"the model does not say which labels it knows for {listing(names)}, so 'any' may have missed some; "
             "list the labels in the threat to make the audit exact"
         )
     return Campaign(
@@ -139,7 +139,7 @@ def own_threat(model: Any) -> Threat | None:
 
 def _threat(subject: Subject, threat: Threat, radius: float | None) -> tuple[Attacker, Region]:
     radius = real("radius", 1.0 if radius is None else radius, low=0)
-    resolved = resolve_threat(threat, subject.table, subject.structure)
+    resolved = resolve_threat(threat, subject)
     attacking = attacking_rows(threat.attackers, subject.true, subject.classes)
     region = threat_region(subject.table, resolved, radius, attacking, subject.structure)
     return Attacker(threat=resolved, radius=radius, norm=None), region

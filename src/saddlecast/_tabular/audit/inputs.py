@@ -1,5 +1,6 @@
 """The user's attack, checked against the table and the model, and turned into a `Region`."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from scipy import sparse
 
 from saddlecast._core.checks import Array
 from saddlecast._io.tables.encoding import Categories, Numbers
@@ -16,14 +18,16 @@ from saddlecast._tabular.threats.region import Ball, Grid, Labels, Mask, Region,
 from saddlecast._tabular.threats.resolved import positions
 
 from .structure import Structure
+from .subject import Subject
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 _MOST_CODES = 256  # A column with more different whole numbers is taken for a quantity. Histogram boosting's limit.
 
 
-def resolve_threat(threat: Threat, table: Rows, structure: Structure) -> ResolvedThreat:
+def resolve_threat(threat: Threat, subject: Subject) -> ResolvedThreat:
     """Check a threat against a table and a model. Each `Move` of the result says whether it is whole."""
     require_threat(threat)
+    table, structure = subject.table, subject.structure
     frame = pd.DataFrame(table)
     names = list(table.columns) if isinstance(table, pd.DataFrame) else table.shape[1]
     categories = {}
@@ -34,7 +38,8 @@ def resolve_threat(threat: Threat, table: Rows, structure: Structure) -> Resolve
         if isinstance(rule, Switch) and rule.labels is None and known and j not in structure.unlisted:
             categories[j] = known
         elif j in structure.labels or not (_holds_numbers(column) or is_flag):
-            categories[j] = _distinct([*_labels_in(column[~_gaps(column, j, structure)]), *known])
+            present = _labels_in(column[~_gaps(column, j, structure)])
+            categories[j] = _distinct([*present, *known, *_recognised(subject, j, present)])
         elif isinstance(rule, Switch) and column.nunique() <= _MOST_CODES and not _has_fractions(column):
             listed = [label for label in rule.labels or () if not isinstance(label, str)]
             categories[j] = _distinct([*_labels_in(column[~_gaps(column, j, structure)]), *listed])
@@ -135,6 +140,28 @@ def column_unit(column: int, structure: Structure) -> float:
     return role.scale if isinstance(role, Numbers) else 1.0
 
 
+def _recognised(subject: Subject, column: int, present: list[Any]) -> list[str]:
+    """Those labels of a later encoder that, in the raw column, give other features than a word that no one knows."""
+    if not isinstance(subject.table, pd.DataFrame) or not all(isinstance(label, str) for label in present):
+        return []
+    row = subject.table.iloc[:1].copy()
+    is_category = isinstance(row.dtypes.iloc[column], pd.CategoricalDtype)
+
+    def features(label: str) -> pd.DataFrame | None:
+        row.isetitem(column, pd.Series([label], row.index, "category" if is_category else row.dtypes.iloc[column]))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                made = subject.features(row)
+        except (LookupError, TypeError, ValueError):
+            return None
+        return pd.DataFrame(made.toarray() if sparse.issparse(made) else made)
+
+    later = _distinct(subject.structure.later_labels.get(column, []))
+    absent = [label for label in later if isinstance(label, str) and label not in {*present, "nan", "None", "<NA>"}]
+    unknown = features("\N{REPLACEMENT CHARACTER}") if absent else None
+    return [label for label in absent if (made := features(label)) is not None and not made.equals(unknown)]
+
+
 def _settled(move: Move, column: pd.Series, role: object) -> Move:
     """The rule, with `whole` decided, and a flag kept to 0 and 1."""
     if move.whole and _has_fractions(column):
@@ -149,7 +176,9 @@ def _settled(move: Move, column: pd.Series, role: object) -> Move:
 
 def _gaps(column: pd.Series, position: int, structure: Structure) -> Mask:
     """Which cells are missing, by any code that the model has for it."""
-    gaps = column.isna() | column.isin(structure.gap_codes.get(position, ()))
+    gaps = column.isna()
+    if position in structure.gap_codes:
+        gaps |= column.isin(structure.gap_codes[position])
     if isinstance(role := structure.roles.get(position), Categories):
         gaps |= column.astype(str).str.strip().str.lower().isin(role.marks)
     return gaps.to_numpy(bool)
@@ -229,8 +258,10 @@ def _labels_in(column: pd.Series) -> list[Any]:
 
 def _spelt_as_in(column: pd.Series, known: Sequence[Any]) -> list[Any]:
     """A model's labels as the column would hold them. A model file has them as text, whatever the column does."""
+    if not known:
+        return []
     present = pd.Series(column.dropna().unique().tolist())
-    if types.is_bool_dtype(present) and known:
+    if types.is_bool_dtype(present):
         return [False, True] if len(set(known)) > 1 else [str(known[0]) in ("True", "1", "1.0")]
     if len(present) and _holds_numbers(present):
         numbers = pd.to_numeric(pd.Series(known, dtype=object), errors="coerce")

@@ -20,7 +20,7 @@ from .case import MISREAD, Case, Method, Outcome, UnprovedError
 from .subject import Subject
 
 _LINEAR_MODULES = ("sklearn.linear_model.", "sklearn.svm.", "sklearn.discriminant_analysis", "saddlecast.")
-_CANDIDATES = 256  # Rows among which a typical one is sought.
+_CANDIDATES = 256  # Rows among which a typical one is sought, and on which the terms are checked.
 
 
 def _suits(subject: Subject) -> bool:
@@ -55,6 +55,7 @@ def _attack(case: Case) -> Outcome:
     sizes += model.scores(outcome.rows)[1]
     model.confirm(clean, sizes, subject.table, subject.clean.predicted)
     model.confirm(expected, sizes, outcome.rows, outcome.answers.predicted)
+    model.confirm_elsewhere(clean, case.rng)
     case.confirm_labels(outcome.answers)
     return replace(outcome, bounds=outcome.answers.scores)
 
@@ -123,6 +124,18 @@ class _Terms:
             low, high, theirs = scores - slack, scores + slack, self._subject.decisions(table)[:, -scores.shape[1] :]
         if not np.all((low <= theirs) & (theirs <= high)):
             raise UnprovedError(MISREAD)
+
+    def confirm_elsewhere(self, clean: Array, rng: np.random.Generator) -> None:
+        """The same at random points. A term that was wrongly measured as nil would not show at the worst ones."""
+        region = self._region
+        rows = np.unique(rng.integers(len(clean), size=min(_CANDIDATES, len(clean))))
+        cells = region.extreme(rows, rng.normal(size=region.start[rows].shape))
+        for k in self._effects:
+            cells[:, k] = rng.integers(region.labels[k].allowed, size=len(rows))
+        cells = region.project(rows, cells, rng.random(cells.shape))
+        table = region.inputs(rows, cells)
+        sizes = self.scores(table)[1] + np.abs(clean[rows])
+        self.confirm(clean[rows] + self.change(rows, cells), sizes, table, self._subject.predict(table))
 
     def _moves(self, rows: Indices, cells: Array) -> Array:
         changed = self._region.changed(rows, cells)

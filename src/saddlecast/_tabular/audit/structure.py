@@ -59,6 +59,7 @@ class Structure:
         is_opaque: Whether some step is not understood.
         labels: For each raw column that a step takes as a category, the labels that it is seen to know.
         unlisted: The raw columns for which a step may know other labels too.
+        later_labels: For such a column, the labels of an encoder that sees it only after another step.
         gap_codes: For a raw column, the values other than NaN that a step takes for missing.
         roles: For a model that `train` wrote, what it stores about each raw column.
     """
@@ -69,6 +70,7 @@ class Structure:
         self.is_opaque = False
         self.labels: dict[int, list[Any]] = {}
         self.unlisted: set[int] = set()
+        self.later_labels: dict[int, list[Any]] = {}
         self.gap_codes: dict[int, list[Any]] = {}
         self.roles: dict[int, Role] = {}
         self.reader: Reader | None = None
@@ -202,9 +204,12 @@ class Structure:
         self._mark_nonlinear(feature)
         if labels is None or not feature.raw:
             self.unlisted |= feature.columns - set(self.labels)
+        given = [label for label in labels or () if not pd.isna(label)]
         if feature.raw:
-            known = self.labels.setdefault(min(feature.columns), [])
-            known.extend(label for label in labels or () if not pd.isna(label))
+            self.labels.setdefault(min(feature.columns), []).extend(given)
+            return
+        for column in feature.columns - set(self.labels):
+            self.later_labels.setdefault(column, []).extend(given)
 
     def _note_gap_code(self, features: list[Feature], code: object) -> None:
         for feature in features:

@@ -248,7 +248,12 @@ class Subject:
         return scores
 
     def _outputs(self, rows: Rows) -> Array:
-        return self.predict(rows) if self.classes is None else self._steering(rows)
+        """The finest numbers that the model gives."""
+        if self.classes is None:
+            return self.predict(rows)
+        if self.only_labels:
+            return self.positions(self.predict(rows)).astype(np.float64)
+        return self._decisions(rows) if self._has_decisions else self._probabilities(rows)
 
     def _own_predictions(self, rows: Rows) -> np.ndarray:
         predicted = np.asarray(getattr(self.model, "predict", self.model)(self.form(rows)))
@@ -283,7 +288,7 @@ def _finite(answers: np.ndarray) -> np.ndarray:
 
 
 def _close(one: Array, other: Array) -> bool:
-    return np.allclose(one, other, rtol=1e-4, atol=1e-4 * np.abs(one).mean())
+    return np.allclose(one, other, rtol=1e-5, atol=1e-5 * np.abs(one).mean())
 
 
 def _has_fractions(values: np.ndarray) -> bool:

@@ -5,7 +5,6 @@ takes NaN, zero and NaN, or nothing for missing; in the last case NaN counts as 
 is in the node's set, and NaN goes right.
 """
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,7 +22,6 @@ _ZERO = float(np.float32(1e-35))
 _BELOW_ZERO = np.nextafter(-_ZERO, -np.inf)
 _ON_LABELS, _DEFAULT_LEFT = 1, 2  # The low bits of a decision type. The next two say what is missing:
 _NOTHING, _ZERO_AND_NAN = 0, 1
-_ENTRY = re.compile(r"^(\w+)=(.*)$", re.MULTILINE)
 
 
 class LightGBMText:
@@ -33,8 +31,8 @@ class LightGBMText:
         model, _, parameters = booster.model_to_string().partition("\nend of trees")
         header, *self.trees = model.split("\nTree=")
         self.zero_is_missing = "[zero_as_missing: 1]" in parameters
-        self.header = dict(_ENTRY.findall(header))
-        self.averages = "\naverage_output" in header
+        self.header = _entries(header)
+        self.averages = "average_output" in self.header
         self.objective, *self.options = self.header.get("objective", "custom").split()
         self.outputs = int(self.header["num_tree_per_iteration"])
         ranges = self.header["feature_infos"].split()
@@ -84,7 +82,7 @@ class LightGBMReader(Reader):
         weight = text.outputs / len(text.trees) if text.averages else 1.0
         trees, zero_is_missing = [], [np.empty(0, dtype=bool)]
         for number, section in enumerate(text.trees):
-            entries = dict(_ENTRY.findall(section))
+            entries = _entries(section)
             leaves = weight * _numbers(entries["leaf_value"])
             decisions = _padded(entries["decision_type"], len(leaves)).astype(int)
             trees.append(_tree(entries, leaves, decisions, number % text.outputs))
@@ -141,13 +139,19 @@ def _tree(entries: dict[str, str], leaves: Array, decisions: np.ndarray, output:
     )
 
 
+def _entries(section: str) -> dict[str, str]:
+    return {key: value for key, _, value in (line.partition("=") for line in section.split("\n"))}
+
+
 def _numbers(text: str) -> Array:
-    return np.array(text.split(), dtype=np.float64)
+    return np.fromstring(text, sep=" ")
 
 
 def _padded(text: str, leaves: int, fill: float = 0) -> Array:
     """A number for each split, and then `fill` for each leaf."""
-    return np.concatenate([_numbers(text), np.full(leaves, fill)])
+    padded = np.full(2 * leaves - 1, fill, dtype=np.float64)
+    padded[: leaves - 1] = _numbers(text)
+    return padded
 
 
 def _codes(text: str) -> list[int]:
