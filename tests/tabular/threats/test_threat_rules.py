@@ -110,3 +110,24 @@ def test_bad_file_is_named(text, message, tmp_path):
     (tmp_path / "threat.toml").write_text(text, encoding="utf-8")
     with pytest.raises(ValueError, match=f"threat.toml.*{message}"):
         Threat.load(tmp_path / "threat.toml")
+
+
+def test_a_file_may_be_typed_in_any_letter_case(tmp_path):
+    text = (
+        'Attackers = ["BAD"]\nMax_Changes = 2\n[Columns]\nAGE = { Up = 2, WHOLE = true }\nHome = "Any"\njob = ["Fixed"]'
+    )
+    (tmp_path / "threat.toml").write_text(text, encoding="utf-8")
+    threat = Threat.load(tmp_path / "threat.toml")
+    resolved = resolve(threat, ["age", "home", "job"], {1: ["own", "rent"], 2: ["fixed", "free"]})
+    assert resolved.switches == {1: ("own", "rent"), 2: ("fixed",)}
+    assert (resolved.moves[0].up.size, resolved.moves[0].whole, threat.max_changes) == (2, True, 2)
+    assert attacking_rows(threat.attackers, ["good", "bad"], ["bad", "good"]).tolist() == [False, True]
+    assert Threat.from_json(threat.to_json()) == threat != Threat(threat.columns, threat.attackers)
+    with pytest.raises(ValueError, match="could be 'fixed' or 'FIXED'"):
+        resolve(threat, ["age", "home", "job"], {1: ["own"], 2: ["fixed", "FIXED"]})
+
+
+def test_whole_steps_are_not_lost_to_rounding():
+    move = resolve(Threat({0: "29%"}), 1).moves[0]
+    lower, upper = move.interval(np.array([100.0, 3.0, 0.0]), integers=True)
+    assert (lower.tolist(), upper.tolist()) == ([71, 3, 0], [129, 3, 0])

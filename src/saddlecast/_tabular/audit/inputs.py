@@ -68,7 +68,8 @@ def threat_region(table: Rows, threat: ResolvedThreat, radius: float, attacking:
     columns = sorted([*threat.moves, *threat.switches])
     start, lower, upper = np.zeros((3, len(table), len(columns)))
     movable = np.zeros(start.shape, dtype=bool)
-    grids, labels, widened = {}, {}, {}
+    grids, labels = {}, {}
+    widened = {}
     for k, j in enumerate(columns):
         column = frame.iloc[:, j]
         may_change = attacking & ~_gaps(column, j, structure) & (radius > 0)

@@ -119,9 +119,11 @@ class _Terms:
         """Raise unless the model's own answers for a table are these scores, up to rounding."""
         slack = self._rounding * sizes
         if self._subject.classes is None:
-            low, high, theirs = self.link(scores - slack), self.link(scores + slack), predicted
+            low, high = self.link(scores - slack), self.link(scores + slack)
+            theirs = predicted
         else:
-            low, high, theirs = scores - slack, scores + slack, self._subject.decisions(table)[:, -scores.shape[1] :]
+            low, high = scores - slack, scores + slack
+            theirs = self._subject.decisions(table)[:, -scores.shape[1] :]
         if not np.all((low <= theirs) & (theirs <= high)):
             raise UnprovedError(MISREAD)
 

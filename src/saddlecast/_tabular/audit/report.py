@@ -54,7 +54,10 @@ def summary(audit: Audit) -> str:
 
 
 def _sections(audit: Audit) -> list[Section]:
-    sections = [Section("", [_attack_table(audit), _figures_table(audit), _figures_key(audit), audit._how])]
+    sections = [
+        Section("", [audit._how, _attack_table(audit)]),
+        Section("What it does", [_figures_table(audit), _figures_key(audit)]),
+    ]
     if _has_auc(audit):
         sections.append(Section("At every threshold", [_roc_picture(audit), _scores_picture(audit)]))
     if both := _by_class(audit):
@@ -169,16 +172,15 @@ def _figures_table(audit: Audit) -> TextTable:
     has_bounds = audit.score_bounds is not None and not audit.exact
     rows = []
     for name, figure in audit.figures.iterrows():
-        title = f"{TITLES[name]} of {audit.pos_label!r}" if name in ("recall", "precision") else TITLES[name]
         text = {column: _formatted(name, value) for column, value in figure.items()}
-        cells = [
-            "–" if math.isnan(figure[one]) else f"{text[one]} ({text[f'{one}_low']} to {text[f'{one}_high']})"
-            for one in ("clean", "robust")
-        ]
-        rows.append([title, *cells, text["bound"]] if has_bounds else [title, *cells])
-    header = ["", "honest rows", "under attack", "proved bound"][: len(rows[0])]
-    caption = f"On {plural(len(audit.harmed), 'training row' if audit.on_training_rows else 'row')}"
-    return TextTable(rows, header, f"{caption} (95% intervals)", figures=True)
+        row = [f"{TITLES[name]} of {audit.pos_label!r}" if name in ("recall", "precision") else TITLES[name]]
+        for version in ("clean", "robust"):
+            interval = f"{text[f'{version}_low']} to {text[f'{version}_high']}"
+            row += [text[version], "" if math.isnan(figure[version]) else interval]
+        rows.append([*row, text["bound"]] if has_bounds else row)
+    corner = f"On {plural(len(audit.harmed), 'training row' if audit.on_training_rows else 'row')}"
+    header = [corner, "honest", "95% interval", "under attack", "95% interval", "proved bound"]
+    return TextTable(rows, header[: len(rows[0])], figures=True)
 
 
 def _formatted(name: str, value: float) -> str:

@@ -41,7 +41,10 @@ class Solver:
     def __init__(
         self, case: Case, trees: TreeEnsemble, matrix: Matrix, link: Callable[[Array], Array], clean: Array
     ) -> None:
-        self._case, self._trees, self._matrix, self._link = case, trees, matrix, link
+        self._case = case
+        self._trees = trees
+        self._matrix = matrix
+        self._link = link
         self._cuts = find_cuts(case, trees, matrix)
         self._changes = case.region.max_changes or len(case.region.columns)
         self._allocate(2 * len(trees.feature) + 2)

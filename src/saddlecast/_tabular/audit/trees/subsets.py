@@ -17,7 +17,9 @@ from .branching import Scratch, solve
 from .compiling import piece, routine
 from .pruning import FULL, NONE, Cuts, Integers, Leaves, Row, is_met, prune
 
-_UNDECIDED, _PAID, _KEPT = 0, 1, 2
+_UNDECIDED = 0
+_PAID = 1
+_KEPT = 2
 
 
 class Choices(NamedTuple):
