@@ -14,7 +14,7 @@ from saddlecast._core.phrases import listing, suggestion
 
 from .readers.base import library_of
 from .readers.lightgbm import LightGBMText
-from .readers.xgboost import XGBoostDocument
+from .readers.xgboost import XGBoostDocument, rounds_in_use
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ def adapt_booster(booster: Any, y: np.ndarray, task: str | None, pos_label: obje
     else:
         document = XGBoostDocument(booster)
         classes = document.classes
-        outputs = partial(_softmax, booster) if document.objective == "multi:softmax" else booster.inplace_predict
+        outputs = partial(booster.inplace_predict, iteration_range=(0, rounds_in_use(booster)))
+        if document.objective == "multi:softmax":  # Its predictions are labels.
+            outputs = partial(_softmax, outputs)
     if task == "regression" or (classes is None and task is None):
         return Adapter(booster, outputs)
     if classes is None:
@@ -96,5 +98,5 @@ def find_class(label: object, classes: list[Any]) -> Any:
     raise ValueError(f"pos_label {label!r} is not a class. {suggestion(label, classes)}")
 
 
-def _softmax(booster: Any, X: Any) -> Array:
-    return softmax(booster.inplace_predict(X, predict_type="margin").astype(np.float64), axis=1)
+def _softmax(predict: Callable[..., np.ndarray], X: Any) -> Array:
+    return softmax(predict(X, predict_type="margin").astype(np.float64), axis=1)

@@ -8,6 +8,7 @@ from typing import Any
 
 from .adapters import is_booster
 from .readers.base import library_of
+from .readers.xgboost import LAST_ROUND
 
 _XGBOOST = re.compile(rb'\s*\{(\s*"|L.{8})learner', re.DOTALL)  # As JSON, or as UBJSON.
 _LIGHTGBM = re.compile(rb"tree\r?\n")
@@ -53,8 +54,8 @@ def _open_xgboost(path: Path) -> Any:
         booster = xgboost.Booster(model_file=bytearray(path.read_bytes().removeprefix(_BYTE_ORDER_MARK)))
     except ValueError:
         raise ValueError(f"{path} is damaged, or is too new for XGBoost {xgboost.__version__}.") from None
-    if booster.attr("scikit_learn") and booster.attr("best_iteration"):  # The estimator that saved it stops there.
-        return booster[: booster.best_iteration + 1]
+    if booster.attr("scikit_learn"):  # The estimator that saved it stops at its best round. A `Booster` does not.
+        booster.set_attr(**{LAST_ROUND: booster.attr("best_iteration")})
     return booster
 
 

@@ -18,6 +18,9 @@ from saddlecast._tabular.models.ensemble import LEAF, Tree, TreeEnsemble, join
 
 from .base import Reader, as_numbers, category_columns, library_of, probabilities, single_precision_limit, with_gap
 
+LAST_ROUND = "saddlecast_last_round"
+"""An attribute by which a booster that we opened stops early. Slicing it would lose its categories' labels."""
+
 _LOGISTIC = ("binary:logistic", "reg:logistic")
 _SOFTMAX = ("multi:softprob", "multi:softmax")
 _EXPONENTIAL = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
@@ -65,7 +68,7 @@ class XGBoostReader(Reader):
         super().__init__(model, inputs)
         is_estimator = hasattr(model, "get_booster")
         self._document = document = XGBoostDocument(model.get_booster() if is_estimator else model)
-        self._rounds = getattr(model, "best_iteration", None) if is_estimator else None
+        self._rounds = rounds_in_use(model)
         self._is_sparse = sparse.issparse(inputs)
         if is_estimator and model.missing is not None and not np.isnan(model.missing):
             self.gap_code = float(model.missing)
@@ -101,8 +104,8 @@ class XGBoostReader(Reader):
     def _read(self) -> TreeEnsemble:
         document = self._document
         stored = document.model.get("trees", [])
-        if self._rounds is not None and stored:
-            stored = stored[: document.model["iteration_indptr"][self._rounds + 1]]
+        if self._rounds and stored:
+            stored = stored[: document.model["iteration_indptr"][self._rounds]]
         weights = document.booster.get("weight_drop", np.ones(len(stored)))
         trees = list(map(_tree, stored, weights, document.model.get("tree_info", ())))
         ensemble = join(trees, self._offset())
@@ -131,6 +134,12 @@ class XGBoostReader(Reader):
         gaps = [0.0 if self._is_sparse else np.nan, np.nan if self.gap_code is None else self.gap_code]
         matrix[:, coded] = np.where(np.isin(matrix[:, coded], gaps), np.nan, np.trunc(matrix[:, coded]))
         return matrix
+
+
+def rounds_in_use(model: Any) -> int:
+    """After how many rounds an estimator or a booster stops. As in XGBoost, 0 stands for all."""
+    last = getattr(model, "best_iteration", None) if hasattr(model, "get_booster") else model.attr(LAST_ROUND)
+    return 0 if last is None else int(last) + 1
 
 
 def _tree(stored: dict[str, Any], weight: float, output: int) -> Tree:
