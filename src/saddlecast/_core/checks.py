@@ -3,7 +3,6 @@
 import math
 import numbers
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,7 +13,7 @@ from .phrases import suggestion
 Array = NDArray[np.float64]
 
 
-def real(name: str, value: Any, *, low: float = -math.inf, high: float = math.inf) -> float:
+def real(name: str, value: object, *, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite number in [low, high]."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
@@ -30,7 +29,7 @@ def real(name: str, value: Any, *, low: float = -math.inf, high: float = math.in
     return number
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: object) -> float:
     """A finite number above zero."""
     number = real(name, value)
     if number <= 0:
@@ -38,7 +37,7 @@ def positive(name: str, value: Any) -> float:
     return number
 
 
-def count(name: str, value: Any, *, low: int = 1) -> int:
+def count(name: str, value: object, *, low: int = 1) -> int:
     """A whole number, `low` or more."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
@@ -68,7 +67,7 @@ def finite_array(name: str, value: ArrayLike, *, ndim: int | tuple[int, ...] | N
     return array
 
 
-def choice(name: str, value: Any, options: Collection[str]) -> str:
+def choice(name: str, value: object, options: Collection[str]) -> str:
     """One of a few names."""
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"Unknown {name} {value!r}. {suggestion(value, options)}")

@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from saddlecast._core.checks import Array, count, finite_array, real
-from saddlecast._core.estimators import ConvergenceWarning, LinearClassifier, LinearEstimator, LinearRegressor
+from saddlecast._core.estimators import ConvergenceWarning, LinearClassifier, LinearEstimator, LinearRegressor, Rows
 from saddlecast._core.outcome import warn
 from saddlecast._solvers.smooth_losses import LogisticLoss, SmoothLoss, SquaredLoss
 
@@ -33,7 +33,7 @@ class _WorstGroupModel(LinearEstimator, ABC):
         self.tol = tol
         self.max_iter = max_iter
 
-    def fit(self, X: ArrayLike | Matrix, y: ArrayLike, sample_group: ArrayLike | None = None) -> Self:
+    def fit(self, X: Rows, y: ArrayLike, sample_group: ArrayLike | None = None) -> Self:
         """Fit the model.
 
         Args:
@@ -63,7 +63,7 @@ class _WorstGroupModel(LinearEstimator, ABC):
             )
         return self
 
-    def group_risks(self, X: ArrayLike | Matrix, y: ArrayLike, sample_group: ArrayLike) -> pd.Series:
+    def group_risks(self, X: Rows, y: ArrayLike, sample_group: ArrayLike) -> pd.Series:
         """Each group's mean loss on these rows, without the ridge term."""
         check_is_fitted(self)
         table, labels = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, reset=False)
@@ -122,7 +122,7 @@ class WorstGroupClassifier(LinearClassifier, _WorstGroupModel):
 
     _scalar_loss = LogisticLoss()
 
-    def predict_proba(self, X: ArrayLike | Matrix) -> Array:
+    def predict_proba(self, X: Rows) -> Array:
         """The probability of each class."""
         scores = self._scores(X)
         return expit(scores * [-1, 1]) if scores.shape[1] == 1 else softmax(scores, axis=1)
