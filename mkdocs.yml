@@ -13,8 +13,10 @@ nav:
       - tutorials/learning-curves.md
       - tutorials/embeddings.md
       - tutorials/scaling-laws.md
+      - tutorials/more-data.md
       - forecasts.md
       - trust.md
+      - sample-size.md
       - sweeps.md
       - losses.md
       - theory.md

@@ -135,7 +135,7 @@ def draw_against_rows(
     )
     ax.set(xscale="log", xlabel="rows")
     low, high = ax.dataLim.intervalx
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 150 * low else (1,)))
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 40 * low else (1,)))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
     ax.xaxis.set_minor_formatter(NullFormatter())
     ax.legend(frameon=False)

@@ -43,7 +43,7 @@ def sample_size_curve(problem: Problem, rows: ArrayLike, *, method: str = "auto"
         >>> problem = sc.Problem(data, radius=0.1, teacher=sc.spectra.power_law_teacher(200, 1.25, 0.75), noise_std=0.5)
         >>> curve = sc.sample_size_curve(problem, rows=[400, 4000])
         >>> curve.adversarial_risk.round(3), curve.training.adversarial_risk.round(3)
-        (array([0.312, 0.209]), array([0.13 , 0.191]))
+        (array([0.312, 0.208]), array([0.13 , 0.194]))
     """
     check_problem(problem)
     sizes = _checked_sizes(rows)

@@ -31,8 +31,8 @@ def report(curve: SampleSizeCurve) -> Page:
 
 
 def _verdict(curve: SampleSizeCurve) -> str:
-    first, last = curve.rows.argmin(), curve.rows.argmax()
-    ends = [
-        f"{curve.adversarial_risk[i]:.4g} after a fit to {curve.rows[i]:,} rows" for i in dict.fromkeys((first, last))
-    ]
+    risks = {rows: risk for rows, risk in zip(curve.rows, curve.adversarial_risk, strict=True) if np.isfinite(risk)}
+    if not risks:
+        return "There is no best fit at any of these sizes."
+    ends = [f"{risks[rows]:.4g} after a fit to {rows:,} rows" for rows in sorted({min(risks), max(risks)})]
     return f"The adversarial risk on new rows is {', and '.join(ends)}."
