@@ -52,7 +52,8 @@ class Linearisation:
     @cached_property
     def slopes(self) -> Array:
         """∂lossᵢ/∂term. For rows that rest on a kink, they are those that make the objective's gradient zero."""
-        task, (below, above, _) = self.task, self._derivatives
+        task = self.task
+        below, above, _ = self._derivatives
         slopes = (below + above) / 2
         jumps = above - below
         resting = np.flatnonzero(np.abs(jumps).sum(axis=1) > 1e-3 * np.abs(slopes).sum(axis=1).mean())
@@ -73,14 +74,16 @@ class Linearisation:
         roots = np.sqrt(task.shares)[:, None, None] * self._derivatives.roots
         mixtures = np.concatenate([roots, (task.shares[:, None] * self.slopes)[:, None]], axis=1)
         scales, factor = self._factor(roots)
-        contrasts, leverages = [], []
+        contrasts = []
+        leverages = []
         for rows in self._blocks():
             combined = self._combined(rows, mixtures[rows]) * scales
             whitened = linalg.solve_triangular(
                 factor, combined.reshape(-1, scales.size).T, lower=True, check_finite=False
             )
             whitened = whitened.T.reshape(combined.shape)
-            own, gradients = whitened[:, :-1], whitened[:, -1:]
+            own = whitened[:, :-1]
+            gradients = whitened[:, -1:]
             shares, axes = np.linalg.eigh(own @ own.mT)
             own = axes.mT @ own
             gradients = gradients + (gradients @ own.mT / (1 - np.minimum(shares, _MOST_LEVERAGE))[:, None]) @ own
@@ -103,7 +106,8 @@ class Linearisation:
 
     @cached_property
     def _derivatives(self) -> Derivatives:
-        loss, share = self.task.loss, self.task.clean_share
+        loss = self.task.loss
+        share = self.task.clean_share
         attacked = loss.derivatives(self.fitted.trained)
         if not share:
             return attacked
@@ -159,7 +163,8 @@ class Linearisation:
 
     def _penalty_hessian(self) -> Array:
         """The curvature of the ridge and of the attack's own gain."""
-        task, (scores, width) = self.task, self.coefficients.shape
+        task = self.task
+        scores, width = self.coefficients.shape
         centring = np.eye(scores) - 1 / scores if scores > 1 else np.ones((1, 1))
         ridge = sparse.kron(centring, sparse.diags_array(task.ridge * self._is_weight))
         hessian = (self._basis.T @ ridge @ self._basis).toarray()

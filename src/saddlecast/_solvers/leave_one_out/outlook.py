@@ -196,7 +196,7 @@ class Outlook:
         """For each accuracy, the standard margin within which lie w^0.8 rows, if w are wrong."""
         widths = []
         for margins in self._standard_margins(self.left_out):
-            near = max(np.count_nonzero(margins <= 0), 4) ** 0.8
+            near = max(int(np.sum(margins <= 0)), 4) ** 0.8
             widths.append(np.quantile(np.abs(margins), min(near / margins.size, 0.5)))
         return np.maximum(widths, 1e-9)
 

@@ -38,14 +38,16 @@ def folded(task: Task, seed: int) -> Contrasts | None:
 
 def subsampled(task: Task, size: int, seed: int) -> Subsampled | None:
     """Fits to `size` rows, measured on the others, or None if one of them has no minimiser."""
-    figures, unseen = [], []
+    figures = []
+    unseen = []
     for rows in _windows(stratified_order(task.loss.targets, seed), size):
         coefficients = task.refit(rows, task.ridge)
         if coefficients is None:
             return None
         figures.append(task.figures(Contrasts(*task.contrasts_of_fit(np.arange(task.size), coefficients))))
         unseen.append(~np.isin(np.arange(task.size), rows))
-    table, held_out = np.array(figures), np.array(unseen)[:, None]
+    table = np.array(figures)
+    held_out = np.array(unseen)[:, None]
     by_row = table.mean(axis=0, where=held_out)
     scatter = (table - by_row).mean(axis=2, where=held_out).std(axis=0, ddof=1) / np.sqrt(len(table))
     return Subsampled(by_row, scatter, table.mean(axis=(0, 2), where=~held_out))

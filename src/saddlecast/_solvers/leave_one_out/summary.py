@@ -14,7 +14,8 @@ from .refits import stratified_order
 from .task import Scorecard, Task
 
 _FEWEST_ROWS = 30
-_ENOUGH_ROWS, _ROWS_PER_WEIGHT = 20_000, 50  # A larger table is sampled: by then the gain falls as 1/n.
+_ENOUGH_ROWS = 20_000  # A taller table is sampled to this many rows,
+_ROWS_PER_WEIGHT = 50  # or to this many for each weight. By then the gain falls as 1/n.
 _MOST_WORK = 2e11  # Floating-point operations of Newton's step: a few seconds.
 _MOST_WORK_FOR_FOLDS = 1e10
 
@@ -45,7 +46,9 @@ def rows_to_use(targets: Array | Indices, columns: int, scores: int, seed: int) 
         return TOO_FEW
     if _work(size, columns, scores) > _MOST_WORK:
         return TOO_LARGE
-    return np.sort(stratified_order(targets, seed)[:size])
+    sample = stratified_order(targets, seed)[:size]
+    labels, firsts = np.unique(targets, return_index=True)
+    return np.union1d(sample, firsts) if len(labels) <= max(scores, 2) else np.sort(sample)  # No class is lost.
 
 
 def summarise(task: Task, coefficients: Array | None, *, rows: int, measure: Measure, seed: int) -> MoreRows:

@@ -109,7 +109,7 @@ def _task(model: LinearModel, examples: Examples, classes: np.ndarray) -> Task:
 
 def _attack(model: LinearModel, examples: Examples) -> RowAttack:
     if model.threat_ is None:
-        return BallAttack(as_norm(model.norm_), model.radius_ * model.attacked_)
+        return BallAttack(as_norm(model.norm_), np.where(model.attacked_, model.radius_, 0.0))
     attacking = attacking_rows(model.threat_.attackers, examples.targets, getattr(model, "classes_", None))
     return _RowThreat(ThreatAttack(model.threat_, examples.features), model.radius_, attacking)
 

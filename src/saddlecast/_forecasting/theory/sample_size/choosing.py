@@ -92,7 +92,8 @@ def _points_on_gaussians(
             f"Exact fits to {sizes.max():,} rows of {problem.dimension:,} columns would take too long. "
             f"Ask for fewer rows, or scale the rows and d down together. {obstacle or ''}".strip()
         )
-    points, doubted = {}, []
+    points = {}
+    doubted = []
     descending = np.unique(sizes)[::-1].tolist()  # The equations are easiest with many rows.
     with progress_bar(len(descending), "Sizes") as bar:
         for size in descending:

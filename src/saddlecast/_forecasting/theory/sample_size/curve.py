@@ -139,7 +139,8 @@ class SampleSizeCurve(Figures):
             report(self).write(scratch / "sample-size.html")
 
     def __repr__(self) -> str:
-        first, last = self.rows.argmin(), self.rows.argmax()
+        first = self.rows.argmin()
+        last = self.rows.argmax()
         return (
             f"SampleSizeCurve({self.rows[first]:,} → {self.rows[last]:,} rows, adversarial risk "
             f"{self.adversarial_risk[first]:.4g} → {self.adversarial_risk[last]:.4g}, status={self.status.value!r})"

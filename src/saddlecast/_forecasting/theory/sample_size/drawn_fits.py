@@ -13,7 +13,8 @@ from .curve import Point, Regime
 from .exact_fit import Objective, exact_fit, task_of
 from .target_law import linked_targets
 
-_FEWEST_FITS, _MOST_FITS = 10, 400
+_FEWEST_FITS = 10
+_MOST_FITS = 400
 _GOAL = 0.01  # The standard error of each risk, relative to it. That of each accuracy is half of this.
 # In floating-point operations, of which a core does about 3e10 a second. Counting them keeps the result reproducible.
 _BUDGET = 1.5e11  # For one size, beyond the fewest fits.
@@ -42,7 +43,9 @@ class DrawnFits:
     def mean(self, rows: int) -> Point:
         """Fit until the mean is good to about 1%, or the budget is spent."""
         most = min(_FEWEST_FITS * (1 + _BUDGET / self.least_work(rows)), _MOST_FITS)
-        new, training, zero = [], [], True
+        new: list[list[float]] = []
+        training = []
+        zero = True
         roots = self._roots()
         while True:
             features, targets = self._sample(rows, roots, np.random.default_rng([self._seed, rows, len(new)]))
@@ -73,7 +76,8 @@ class DrawnFits:
         return np.sqrt(values.clip(0))[:, :, None] * vectors.mT
 
     def _sample(self, rows: int, roots: Array, generator: np.random.Generator) -> tuple[Array, Array]:
-        mixture, own = self._mixture, slice(self._columns)
+        mixture = self._mixture
+        own = slice(self._columns)
         counts = generator.multinomial(rows, mixture.weights)
         features = generator.standard_normal((rows, self._columns))
         for block, root, mean in zip(

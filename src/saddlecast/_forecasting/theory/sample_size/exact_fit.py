@@ -87,7 +87,8 @@ def exact_fit(objective: Objective, features: Array, targets: Array) -> Array | 
         if objective.intercept or objective.scores > 1:  # The score of a class that is missing falls for ever.
             return None
         signs = np.resize([1.0, -1.0], len(targets))  # These rows have the same margins, and both labels.
-        features, targets = signs[:, None] * features, signs * targets
+        features = signs[:, None] * features
+        targets = signs * targets
     if not objective.has_fast_solver:
         return _by_smoothing(objective, features, targets)
     if objective.scores > 1:
@@ -172,7 +173,7 @@ def _by_smoothing(objective: Objective, features: Array, targets: Array) -> Arra
     )
     found = minimizer(problem)
     weights, intercepts = found.population.to_user(found.vector)
-    coefficients = np.column_stack([np.atleast_2d(np.transpose(weights)), np.atleast_1d(intercepts)])
+    coefficients = np.column_stack([np.atleast_2d(np.asarray(weights).T), np.atleast_1d(intercepts)])
     if found.status == Status.UNBOUNDED:
         return None
     if objective.can_separate and objective.scores == 1 and _separates(objective, features, targets, coefficients):
@@ -184,7 +185,8 @@ def _by_smoothing(objective: Objective, features: Array, targets: Array) -> Arra
 
 def _separates(objective: Objective, features: Array, targets: Array, coefficients: Array) -> bool:
     """For one score. The hinge loss reaches its minimum on such rows, but at any of a whole cone of weights."""
-    weights, intercept = coefficients[0, :-1], coefficients[0, -1]
+    weights = coefficients[0, :-1]
+    intercept = coefficients[0, -1]
     reach = objective.training_radius * objective.norm.dual(objective.column_budgets(weights.size) * weights)
     return bool(np.all(targets * (features @ weights + intercept) > reach))
 

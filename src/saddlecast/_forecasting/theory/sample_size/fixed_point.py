@@ -57,6 +57,7 @@ def fixed_point(update: Callable[[Array], Array], start: Array, scales: Callable
             duration /= 4
             if duration < 1e-9:
                 return None
-        point, image = trial, trial_image
+        point = trial
+        image = trial_image
         duration = min(duration * (10 if error < 0.25 else 2), 1e9)
     return None

@@ -101,9 +101,10 @@ class StateEquations:
         mean_squares = self._classes.teacher_means**2 + self._classes.teacher_variances + supervision.noise_std**2
         self._score_scale = 1.0 if objective.classifies else np.sqrt(population.weights @ mean_squares) or 1.0
         pooled = population.weights @ self._spectra
-        self._norm_scale = self._score_scale * np.sqrt(population.dimension / (pooled @ self._multiplicity))
+        self._norm_scale = float(self._score_scale * np.sqrt(population.dimension / (pooled @ self._multiplicity)))
         descending = np.argsort(-pooled)[: np.count_nonzero(pooled)]
-        self._ranks, self._ranked = np.cumsum(self._multiplicity[descending]), pooled[descending]
+        self._ranked = pooled[descending]
+        self._ranks = np.cumsum(self._multiplicity[descending])
         self._latest: Array | None = None
 
     def solve(self, rows: int) -> Solved | None:
@@ -129,7 +130,7 @@ class StateEquations:
         return Unknowns(0 * ones, 0 * ones, self._score_scale * ones, response * ones, self._norm_scale, 0.0).packed()
 
     def _ridge(self, rows: int) -> float:
-        place = min(np.count_nonzero(self._ranks < rows), self._ranks.size - 1)
+        place = min(int(np.sum(self._ranks < rows)), self._ranks.size - 1)
         return self._objective.ridge or _LEAST_RIDGE * self._ranked[place]
 
     def _trained(self, dual_norm: float) -> AttackedLoss:
@@ -197,7 +198,7 @@ class StateEquations:
             loadings=loadings,
             stds=np.sqrt(variances + (_LEAST_SIZE * self._score_scale) ** 2),
             responses=self._spectra @ (self._multiplicity * weights.response) / rows + _LEAST_SIZE**2,
-            dual_norm=np.hypot(self._dual_norm(weights), _LEAST_SIZE * self._norm_scale),
+            dual_norm=float(np.hypot(self._dual_norm(weights), _LEAST_SIZE * self._norm_scale)),
             mean_error=mean_error,
         )
 
@@ -224,9 +225,11 @@ class StateEquations:
         trained = self._trained(unknowns.dual_norm)
         if as_trained:
             trained = trained._replace(reach=trained.training_reach)
-        new, training = [], []
+        new = []
+        training = []
         for c, law in enumerate(self._score_laws(weights, unknowns.mean_error)):
-            cases, label = self._targets[c], self._classes.labels[c]
+            cases = self._targets[c]
+            label = self._classes.labels[c]
             attacked, clean = (expect(self._supervision, law, label, reach) for reach in (trained.reach, 0.0))
             new.append((attacked.risk, clean.risk, clean.accuracy, attacked.accuracy))
             by_case = training_figures(trained, self._row_laws(unknowns, c), cases.probabilities)

@@ -9,8 +9,12 @@ from saddlecast._core.checks import Array
 from saddlecast._kernels.jit import kernel
 from saddlecast.losses import ScoreLaw, Supervision, target_of
 
-_HERMITE_NODES, _NOISE_NODES = 32, 9
-_STRIPS, _POINTS_IN_A_STRIP, _NOISE_POINTS = 120, 8, 101  # The grid on which a link's labels are counted.
+_HERMITE_NODES = 32
+_NOISE_NODES = 9
+# The grid on which a link's labels are counted.
+_STRIPS = 120
+_POINTS_IN_A_STRIP = 8
+_NOISE_POINTS = 101
 _MOST_LABELS = 8
 
 
