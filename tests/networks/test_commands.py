@@ -1,6 +1,8 @@
 import json
+import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +12,8 @@ from saddlecast import SaddlecastWarning
 from saddlecast._cli import main
 from saddlecast.torch import load_network
 from saddlecast.torch._reports.findings import examine
-from saddlecast.torch._reports.page import write_report
+from saddlecast.torch._reports.page import NetworkReport
+from saddlecast.torch.commands.training import TrainedNetwork
 
 
 def saddlecast(*words):
@@ -78,13 +81,14 @@ def test_a_doubt_at_any_radius_reaches_the_report(classifier, few, tmp_path):
     classifier.register_forward_pre_hook(honest_near_the_grid)
     with pytest.warns(SaddlecastWarning):
         findings = examine(classifier, few, radius=0, norm="linf", radii=[0.1])
-    write_report(tmp_path, dataset="npz", findings=findings, runs={})
+    NetworkReport(findings).save(tmp_path)
     assert not findings.main.attacked.warnings
     assert "At radius 0.1: The gradient may be masked" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_bad_input_gets_one_message_and_exit_status_2(place):
     run = place / "<b>$run$"
+    shutil.copytree(run, place / "copied")
     train = ["train-network", *data(place), "--out", run]
     for words, message in [
         (train, "--radius"),
@@ -96,6 +100,7 @@ def test_bad_input_gets_one_message_and_exit_status_2(place):
         (["evaluate-network", place, *data(place)], "network.safetensors"),
         (["evaluate-network", run, *data(place, "small")], "takes images of shape (1, 16, 16)"),
         (["evaluate-network", run, *data(place), "--radii", "0;1"], "commas"),
+        (["evaluate-network", run, *data(place), "--out", place / "copied"], "holds another network"),
         (["evaluate-network", run, *data(place), "--norm", "l2"], "Give a --radius"),
     ]:
         result = saddlecast(*words)
@@ -116,3 +121,18 @@ for command in (["train-network"], ["evaluate-network", "."]):
 """
     lines = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert [line[0] + line[-31:] for line in lines.splitlines()] == ['2pip install "saddlecast[torch]"'] * 2
+
+
+@pytest.mark.slow
+def test_a_run_resumes_with_its_own_recipe_and_leaves_no_older_report(tmp_path, monkeypatch):
+    generator = np.random.default_rng(0)
+    images, labels = generator.random((24, 16, 16)), np.arange(24) % 2
+    np.savez(tmp_path / "digits", x_train=images, y_train=labels, x_test=images[:2], y_test=labels[:2])
+    command = ["train-network", *data(tmp_path), "--radius", 0.1, "--epochs", 1, "--out", tmp_path / "run"]
+    monkeypatch.setattr(TrainedNetwork, "examine", lambda _: mock.Mock(summary=""))
+    assert saddlecast(*command, "--recipe", "quick").exit_code == 0
+    (tmp_path / "run/report.html").write_text("outdated", encoding="utf-8")
+    result = saddlecast(*command, "--resume")
+    assert result.exit_code == 0, result.output
+    assert load_network(tmp_path / "run").name == "convnet"
+    assert not (tmp_path / "run/report.html").exists()

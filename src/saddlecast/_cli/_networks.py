@@ -21,6 +21,7 @@ def fraction(text: str | float) -> float:
 
 
 _DATASETS = click.Choice(["folder", "npz", "mnist", "fashion-mnist", "cifar10"])
+_SECONDS = click.FloatRange(0, min_open=True)
 _PATH = click.Path(exists=True, path_type=Path)
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -30,6 +31,7 @@ shared_options = compose(
     click.option("--radius", type=fraction, help="For pixels in [0, 1], as in 8/255. [default: the recipe's]"),
     click.option("--norm", type=click.Choice(["linf", "l2"]), help="The radius's norm. [default: the recipe's]"),
     click.option("--test-images", type=COUNT, default=1000, help="Judge on this many test images, drawn at random."),
+    click.option("--time-limit", metavar="SECONDS", type=_SECONDS, help="Branch this long, to prove more images."),
     click.option("--compare", type=_FOLDER, multiple=True, help="Another run, to draw on the plot of the loss."),
     click.option("--device", default="auto", help="A PyTorch device, such as cpu, cuda:1 or mps."),
     click.option("--seed", type=click.IntRange(0), default=0, help="For everything random."),

@@ -3,8 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
@@ -128,33 +127,19 @@ def write_tree(path: Path, kind: str, tree: Tree) -> None:
 
 def read_tree(path: Path, kind: str) -> Tree:
     """Read what `write_tree` wrote, refusing any other file and any that has changed since."""
-    with _opened(path, kind) as file:
-        header = file.metadata()
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    if header.get("sha256") != _checksum(header.get("tree", ""), tensors):
-        raise ValueError(f"{path} is damaged: its content does not match its checksum.")
-    return _decode(json.loads(header["tree"]), tensors)
-
-
-def stored_version(path: Path, kind: str) -> int:
-    """The version of the format in which a file was written."""
-    with _opened(path, kind) as file:
-        return int(file.metadata()["version"])
-
-
-@contextmanager
-def _opened(path: Path, kind: str) -> Iterator[safe_open]:
-    """A file of this kind, in a version that can be read."""
     try:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}
-            if header.get("format") != f"saddlecast-{kind}":
-                raise ValueError(f"{path} is not a saddlecast {kind} file.")
-            version = header.get("version", "")
-            check_version(path, kind, int(version) if version.isdecimal() else version, _VERSIONS.get(kind, 1))
-            yield file
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise ValueError(f"{path} is damaged, or is not a saddlecast {kind} file: {error}.") from None
+    if header.get("format") != f"saddlecast-{kind}":
+        raise ValueError(f"{path} is not a saddlecast {kind} file.")
+    version = header.get("version", "")
+    check_version(path, kind, int(version) if version.isdecimal() else version, _VERSIONS.get(kind, 1))
+    if header.get("sha256") != _checksum(header.get("tree", ""), tensors):
+        raise ValueError(f"{path} is damaged: its content does not match its checksum.")
+    return _decode(json.loads(header["tree"]), tensors)
 
 
 def _encode(value: object, tensors: dict[str, Tensor], name: str) -> object:

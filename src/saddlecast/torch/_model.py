@@ -126,7 +126,8 @@ class Classifier:
         return compute()
 
     def _all_scores(self, images: Tensor, wrapper: nn.Module | None) -> Tensor:
-        model, rows = self.model if wrapper is None else wrapper, len(images)
+        model = self.model if wrapper is None else wrapper
+        rows = len(images)
         if self._batch_size:
             parts = [self._scores(model, _padded(part, self._batch_size)) for part in images.split(self._batch_size)]
             return torch.cat(parts)[:rows]

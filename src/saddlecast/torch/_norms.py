@@ -1,13 +1,15 @@
-"""The norms of `saddlecast._norms`, on batches of tensors. A new norm is a subclass of `Norm`, listed in `NORMS`."""
+"""The norms of `saddlecast._norms`, on batches of tensors. A new one is a subclass of `TensorNorm`, in `NORMS`."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
+Limits = tuple[float, float] | tuple[Tensor, Tensor]
+"""The lowest and highest value of each pixel: two numbers, or two tensors that broadcast against the images."""
 
-class Norm(ABC):
+
+class TensorNorm(ABC):
     """What projected gradient ascent needs of a norm. Each method acts on each image of a batch."""
 
     autoattack_name: str
@@ -18,7 +20,7 @@ class Norm(ABC):
         """A random perturbation e with ‖e‖ ≤ radius."""
 
     @abstractmethod
-    def direction(self, gradient: Tensor, points: Tensor, limits: tuple[Any, Any]) -> Tensor:
+    def direction(self, gradient: Tensor, points: Tensor, limits: Limits) -> Tensor:
         """The direction of steepest ascent at `points`: the argmax of ⟨gradient, e⟩ over ‖e‖ ≤ 1."""
 
     @abstractmethod
@@ -26,27 +28,29 @@ class Norm(ABC):
         """The Euclidean projection onto the balls about `centres`. It may overwrite `points`."""
 
 
-class Linf(Norm):
-    autoattack_name, per_pixel = "Linf", True
+class _TensorLinf(TensorNorm):
+    autoattack_name = "Linf"
+    per_pixel = True
 
     def sample(self, like: Tensor, radius: float, generator: Generator | None) -> Tensor:
         return torch.empty_like(like).uniform_(-radius, radius, generator=generator)
 
-    def direction(self, gradient: Tensor, points: Tensor, limits: tuple[Any, Any]) -> Tensor:
+    def direction(self, gradient: Tensor, points: Tensor, limits: Limits) -> Tensor:
         return gradient.sign()
 
     def project(self, points: Tensor, centres: Tensor, radius: float) -> Tensor:
         return points.clamp_(centres - radius, centres + radius)
 
 
-class L2(Norm):
-    autoattack_name, per_pixel = "L2", False
+class _TensorL2(TensorNorm):
+    autoattack_name = "L2"
+    per_pixel = False
 
     def sample(self, like: Tensor, radius: float, generator: Generator | None) -> Tensor:
         direction = _normalised(torch.empty_like(like).normal_(generator=generator))
         return torch.empty_like(_lengths(direction)).uniform_(0, radius, generator=generator) * direction
 
-    def direction(self, gradient: Tensor, points: Tensor, limits: tuple[Any, Any]) -> Tensor:
+    def direction(self, gradient: Tensor, points: Tensor, limits: Limits) -> Tensor:
         # A pixel at an active bound would waste its share of the step.
         return _normalised(gradient.masked_fill(torch.where(gradient < 0, points <= limits[0], points >= limits[1]), 0))
 
@@ -55,7 +59,7 @@ class L2(Norm):
         return offsets.mul_((radius / _lengths(offsets)).nan_to_num_(0).clamp_(max=1)).add_(centres)
 
 
-NORMS: dict[str, Norm] = {"linf": Linf(), "l2": L2()}
+NORMS: dict[str, TensorNorm] = {"linf": _TensorLinf(), "l2": _TensorL2()}
 
 
 def _normalised(rows: Tensor) -> Tensor:

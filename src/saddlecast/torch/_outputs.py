@@ -1,7 +1,6 @@
 """Logits from whatever a model returns: a tensor, a tuple, a dictionary, one logit or probabilities."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from torch import Tensor
 _RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Clone", "ToCopy", "Alias")
 
 
-def scores_in(output: Any, warn: Callable[[str], None]) -> Any:
+def scores_in(output: object, warn: Callable[[str], None]) -> object:
     """The item named `logits`, or else the first that could be logits."""
     if isinstance(output, Mapping) and "logits" in output:
         return output["logits"]
@@ -30,7 +29,7 @@ def scores_in(output: Any, warn: Callable[[str], None]) -> Any:
     return candidates[0]
 
 
-def as_matrix(scores: Any, rows: int) -> Tensor:
+def as_matrix(scores: object, rows: int) -> Tensor:
     """The scores with shape (rows, outputs), though the model may have squeezed an axis or left some of length 1."""
     if not isinstance(scores, Tensor) or not scores.is_floating_point():
         kind = scores.dtype if isinstance(scores, Tensor) else type(scores).__name__

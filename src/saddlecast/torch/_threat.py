@@ -59,7 +59,7 @@ class ThreatModel:
             )
 
     @property
-    def radii(self) -> Any:
+    def radii(self) -> Radius:
         """ε in plain numbers: one, or nested tuples."""
         return self.radius if self.scales is None else plain(self.radius * self.scales)
 
@@ -84,7 +84,7 @@ class ThreatModel:
             return self.bounds
         return _aligned("bounds", self.bounds[0], images), _aligned("bounds", self.bounds[1], images)
 
-    def scales_for(self, images: Tensor) -> Any:
+    def scales_for(self, images: Tensor) -> float | Tensor:
         """Each pixel's share of `radius`: 1, or a tensor that broadcasts against `images`."""
         return 1.0 if self.scales is None else _aligned("radius", self.scales, images)
 
@@ -112,7 +112,8 @@ class ThreatModel:
 
     def step(self, images: Tensor, points: Tensor, gradient: Tensor, size: float) -> Tensor:
         """A steepest ascent step of this length from `points`, brought back into the feasible set of `images`."""
-        norm, limits = NORMS[self.norm], self.limits_for(images)
+        norm = NORMS[self.norm]
+        limits = self.limits_for(images)
         if self.scales is None:
             moved = points.add(norm.direction(gradient, points, limits), alpha=size).clamp_(*limits)
             return norm.project(moved, images, self.radius).clamp_(*limits)
@@ -147,22 +148,25 @@ def plain(values: Array) -> Any:
     return tuple(map(plain, values)) if values.ndim else float(values)
 
 
-def radius_text(radius: Any) -> str:
+def radius_text(radius: Radius) -> str:
     """A radius for a sentence, in grey levels where that is exact and shorter."""
-    if np.ndim(radius):
-        return f"{radius_text(np.min(radius))} to {radius_text(np.max(radius))}"
-    levels = round(255 * radius)
-    return f"{levels}/255" if math.isclose(255 * radius, levels) and len(f"{radius:g}") > 6 else f"{radius:g}"
+    radii = np.asarray(radius, dtype=float)
+    if radii.ndim:
+        return f"{radius_text(radii.min())} to {radius_text(radii.max())}"
+    decimal = f"{radii:g}"
+    levels = round(255 * radii.item())
+    return f"{levels}/255" if math.isclose(255 * radii, levels) and len(decimal) > 6 else decimal
 
 
-def _numbers(name: str, value: Any) -> Array:
+def _numbers(name: str, value: ArrayLike) -> Array:
     value = value.tolist() if isinstance(value, Tensor) else value
     return finite_array(name, value) if np.ndim(value) else np.array(real(name, value))
 
 
-def _aligned(name: str, values: Any, images: Tensor) -> Tensor:
+def _aligned(name: str, values: ArrayLike, images: Tensor) -> Tensor:
     """The values as a tensor whose axes line up with the first axes of one image."""
-    tensor, shape = torch.as_tensor(values, dtype=images.dtype, device=images.device), images.shape[1:]
+    tensor = torch.as_tensor(values, dtype=images.dtype, device=images.device)
+    shape = images.shape[1:]
     if tensor.ndim > len(shape) or any(own not in (1, side) for own, side in zip(tensor.shape, shape, strict=False)):
         raise ValueError(
             f"{name} has shape {tuple(tensor.shape)}, which does not fit inputs of shape {tuple(shape)}. Give one "

@@ -207,3 +207,37 @@ def test_masked_gradients_are_a_warning_unless_the_proof_is_close_to_the_attacks
         loose = page(0.55)
     assert ["gradient is masked" in text for text in (tight, loose)] == [False, True]
     assert ["go by the proof" in text for text in (tight, loose)] == [True, False]
+
+
+def test_an_evaluation_saves_the_files_of_a_report(classifier, few, tmp_path):
+    result = evaluate(classifier, few, radius=0.1, norm="linf", attacks="fgsm")
+    result.save(tmp_path)
+    found = figures(tmp_path)
+    assert (found["accuracies"], found["certified_accuracy"]) == (result.accuracies, None)
+    assert found["unknown_share"] == result.robust_accuracy == pytest.approx(1 - found["broken_share"])
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Attacks that succeeded" in page
+    assert "cannot be bounded" not in page
+
+
+@pytest.mark.slow
+def test_a_time_limit_settles_images_that_a_weak_attack_and_the_bounds_leave(classifier, few):
+    options = {"radius": 0.08, "norm": "linf", "radii": [], "attacks": "fgsm"}
+    quick, patient = (networks.examine(classifier, few, time_limit=limit, **options).main for limit in (None, 60))
+    assert quick.unknown > patient.unknown == 0
+    assert quick.proved <= patient.proved == patient.unbroken <= quick.unbroken
+
+
+def test_bounds_that_prove_none_of_a_sample_are_not_run_on_the_rest(monkeypatch):
+    calls = []
+
+    def counted(model, data, **options):
+        calls.append((options["radius"], len(data[1])))
+        return certify(model, data, **options | {"radius": 0.1 if options["radius"] < 0.15 else 0.9})
+
+    monkeypatch.setattr(networks, "certify", counted)
+    data = torch.eye(2).repeat(50, 1), torch.arange(100) % 2
+    found = networks.examine(nn.Identity(), data, radius=0.2, norm="linf", attacks="fgsm", steps=2)
+    assert calls == [(0.2, 32), (0.1, 32), (0.1, 100)]
+    assert [row.proved for row in found.by_radius] == [1, 1, 0, 0, 0]
+    assert "tried no others" in found.main.proofs.note

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,8 @@ from scipy.special import betaincinv
 from torch import Tensor
 
 from saddlecast._core.outcome import Status
-from saddlecast.torch._threat import radius_text
+from saddlecast._io.storage import PathLike
+from saddlecast.torch._threat import Bounds, Radius, radius_text
 
 _EXAMPLES = 8  # Heuristic: one row of a report.
 
@@ -48,9 +49,10 @@ class Evaluation:
         class_names: The name of each of the model's classes, if they are known.
         examples: Up to eight attacks that succeeded, spread over the classes. Each has `image`, `attacked`, `label`
             and `prediction`.
+        bounds: The range of a pixel that the attacks kept to.
     """
 
-    radius: Any
+    radius: Radius
     norm: str
     accuracies: dict[str, float]
     robust: NDArray[np.bool_]
@@ -60,6 +62,7 @@ class Evaluation:
     correct: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, np.bool_))
     class_names: tuple[str, ...] | None = None
     examples: tuple[Example, ...] = ()
+    bounds: Bounds = None
 
     @property
     def clean_accuracy(self) -> float:
@@ -76,7 +79,7 @@ class Evaluation:
         """`images`, `clean_accuracy` and `robust_accuracy` for each class that has images, by name or else by label."""
         sizes, correct, robust = (np.bincount(self.labels, flags) for flags in (None, self.correct, self.robust))
         return {
-            self._name(label): ClassAccuracy(size, float(correct[label] / size), float(robust[label] / size))
+            self.class_name(label): ClassAccuracy(size, float(correct[label] / size), float(robust[label] / size))
             for label, size in enumerate(sizes.tolist())
             if size
         }
@@ -89,9 +92,11 @@ class Evaluation:
     @property
     def confidence_interval(self) -> tuple[float, float]:
         """Clopper and Pearson's 95% interval for `robust_accuracy`. It covers the choice of images, not of attacks."""
-        robust, failed = int(self.robust.sum()), int((~self.robust).sum())
+        robust = int(self.robust.sum())
+        failed = len(self.robust) - robust
         low = float(betaincinv(robust, failed + 1, 0.025)) if robust else 0.0
-        return low, float(betaincinv(robust + 1, failed, 0.975)) if failed else 1.0
+        high = float(betaincinv(robust + 1, failed, 0.975)) if failed else 1.0
+        return low, high
 
     @property
     def success(self) -> bool:
@@ -107,8 +112,16 @@ class Evaluation:
             f"(95% interval {low:.1%} to {high:.1%}) at {self.norm} radius {radius_text(self.radius)}."
         )
 
-    def _name(self, label: int) -> str | int:
+    def class_name(self, label: int) -> str | int:
+        """The name of a class if it is known, and else its label."""
         return self.class_names[label] if self.class_names else label
+
+    def save(self, folder: PathLike) -> None:
+        """Write `report.html` and `evaluation.json`. For proofs and other radii in them too, call `report`."""
+        from saddlecast.torch._reports.findings import NetworkFindings
+        from saddlecast.torch._reports.page import NetworkReport
+
+        NetworkReport(NetworkFindings.of_attacks(self)).save(folder)
 
     def __repr__(self) -> str:
         warnings = f" {len(self.warnings)} warning(s)." if self.warnings else ""

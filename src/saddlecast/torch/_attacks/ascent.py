@@ -67,7 +67,8 @@ class Attacker(NamedTuple):
     ) -> Tensor:
         """x ← P(x + size·d) for each size, where d is the steepest direction for the margin of `margin_gradient`."""
         points = self.threat.sample(images, generator) if random_start else images
-        result, rows = torch.empty_like(images), torch.arange(len(images), device=images.device)
+        result = torch.empty_like(images)
+        rows = torch.arange(len(images), device=images.device)
         for size in sizes:
             logits, gradient = self.classifier.gradient(points, partial(margin_gradient, labels=labels, target=target))
             if stop_early and not (correct := is_correct(logits, labels)).all():
@@ -88,7 +89,8 @@ class Attacker(NamedTuple):
     ) -> Tensor:
         """For each target in turn, attack from a random start the images that are still classified correctly."""
         images, labels, logits = batch
-        result, rows = images.clone(), is_correct(logits, labels).nonzero()[:, 0]
+        result = images.clone()
+        rows = is_correct(logits, labels).nonzero()[:, 0]
         attack = partial(self.ascend, random_start=True, generator=generator, stop_early=True)
         for restart, target in enumerate(targets):
             if restart:

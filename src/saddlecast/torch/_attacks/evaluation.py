@@ -1,23 +1,22 @@
 """Accuracy under each attack, and under the worst of them for each image."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence, Sized
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
-from torch.utils.data import Dataset
+from torch import Generator, Tensor, nn
 
 from saddlecast._core.checks import choice, count
 from saddlecast._core.phrases import listing
 from saddlecast._core.progress import progress_bar
-from saddlecast.torch._data.samples import Data, class_names_of, in_batches, is_pair
+from saddlecast.torch._data.samples import Data, class_names_of, count_images, in_batches, is_pair
 from saddlecast.torch._model import Classifier, is_correct
 from saddlecast.torch._threat import Bounds, Radius, ThreatModel
 
 from . import diagnostics as _diagnostics
 from .accuracy import Evaluation, Example, add_examples
-from .ascent import CleanBatch, attacking, step_sizes, top_wrong_classes
+from .ascent import Attacker, CleanBatch, attacking, step_sizes, top_wrong_classes
 from .autoattack import SUITES, autoattack, require_autoattack
 
 ATTACKS = ("fgsm", "pgd", "targeted", *SUITES)
@@ -53,83 +52,114 @@ def evaluate(
             `config.id2label`, if there is one for each.
     """
     threat = ThreatModel(radius, norm, bounds)
-    names = [
-        choice("attack", name, ATTACKS) for name in dict.fromkeys([attacks] if isinstance(attacks, str) else attacks)
-    ]
-    if not names:
-        raise ValueError(f"attacks is empty. Choose from {', '.join(ATTACKS)}.")
-    if SUITES.keys() & names:
-        require_autoattack(threat)
+    names = _checked_attacks(attacks, threat)
     count("batch_size", batch_size)
-    count("restarts", restarts)
-    sizes = step_sizes(threat, steps, None)
-    targets = None if targets is None else count("targets", targets)
-    first_seed = int(torch.randint(2**31, ())) if seed is None else count("seed", seed, low=0)
-
-    @cache
-    def generator(name: str) -> torch.Generator | None:  # One each, so that no figure depends on the other attacks.
-        return attacker.generator(first_seed + (*ATTACKS, "noise").index(name), images)
-
-    def attack(name: str, batch: CleanBatch) -> Tensor:
-        images, labels, logits = batch
-        if name == "noise":
-            return _diagnostics.noise_attack(attacker, images, labels, generator(name))
-        if name == "fgsm":
-            return attacker.ascend(images, labels, [threat.radius])
-        if name in SUITES:
-            return autoattack(attacker, images, labels, suite=name, seed=first_seed)
-        classes = [None] if name == "pgd" else list(top_wrong_classes(logits, labels, targets).T)
-        return attacker.with_restarts(batch, sizes, classes * restarts, generator(name))
-
-    def record(batch: CleanBatch) -> None:
-        images, labels, logits = batch
-        clean = is_correct(logits, labels)
-        images, labels, logits = batch = images[clean], labels[clean], logits[clean]
-        correct["clean"].append(clean.cpu())
-        unbroken = torch.ones_like(labels, dtype=torch.bool)
-        for name in (*names, "noise"):
-            robust = clean.clone()
-            if threat.radius and len(labels):
-                attacked = attack(name, batch)
-                answers = attacker.classifier.logits(attacked)
-                robust[clean] = withstood = is_correct(answers, labels)
-                new, unbroken = unbroken & ~withstood, unbroken & withstood
-                add_examples(examples, images[new], attacked[new], labels[new], answers[new].argmax(1))
-            correct[name].append(robust.cpu())
-
-    examples: list[Example] = []
-    correct: dict[str, list[Tensor]] = defaultdict(list)
-    true_labels: list[Tensor] = []
-    predictions: list[Tensor] = []
-    progress_display = progress_bar(_length(data), "Attacking", unit="image", show=progress)
+    plan = _Plan(
+        names=names,
+        sizes=step_sizes(threat, steps, None),
+        restarts=count("restarts", restarts),
+        targets=None if targets is None else count("targets", targets),
+        seed=int(torch.randint(2**31, ())) if seed is None else count("seed", seed, low=0),
+    )
+    progress_display = progress_bar(count_images(data), "Attacking", unit="image", show=progress)
     with attacking(model, threat) as attacker, progress_display as bar:
         if is_pair(data):  # All in memory, so a bad pixel at the end need not wait for the attacks.
             for images, _ in in_batches(data, 4096):
                 threat.checked(images)
-        for batch in in_batches(data, batch_size):
-            for images, labels, logits in attacker.batches(*batch, batch_size):
-                if not true_labels:
-                    known_names = _checked_names(class_names, data, attacker.classifier, logits.shape[1])
-                if not true_labels and threat.radius:
-                    _diagnostics.check_gradients(attacker, images, labels, logits)
-                record((images, labels, logits))
-                true_labels.append(labels.cpu())
-                predictions.append(logits.argmax(1).cpu())
-                bar.update(len(labels))
-    outcome = {name: torch.cat(parts) for name, parts in correct.items()}
-    _diagnostics.compare_attacks(attacker.classifier, outcome)
-    _diagnostics.check_above_chance(attacker.classifier, torch.cat(predictions), torch.cat(true_labels))
+        tally = _Tally(attacker, plan)
+        for images, labels in in_batches(data, batch_size):
+            for batch in attacker.batches(images, labels, batch_size):
+                if not tally.labels:
+                    known_names = _checked_names(class_names, data, attacker.classifier, batch.logits.shape[1])
+                    if threat.radius:
+                        _diagnostics.check_gradients(attacker, *batch)
+                tally.add(batch)
+                bar.update(len(batch.labels))
+    correct = {name: torch.cat(parts) for name, parts in tally.correct.items()}
+    true_labels = torch.cat(tally.labels)
+    _diagnostics.compare_attacks(attacker.classifier, correct)
+    _diagnostics.check_above_chance(attacker.classifier, torch.cat(tally.predictions), true_labels)
     return Evaluation(
         radius=threat.radii,
         norm=norm,
-        accuracies={name: outcome[name].double().mean().item() for name in ("clean", *names)},
-        robust=torch.stack(list(outcome.values())).all(0).numpy(),
+        bounds=threat.bounds,
+        accuracies={name: correct[name].double().mean().item() for name in ("clean", *names)},
+        robust=torch.stack(list(correct.values())).all(0).numpy(),
         warnings=tuple(attacker.classifier.warnings),
-        labels=torch.cat(true_labels).numpy(),
-        correct=outcome["clean"].numpy(),
+        labels=true_labels.numpy(),
+        correct=correct["clean"].numpy(),
         class_names=known_names,
-        examples=tuple(sorted(examples, key=lambda example: example.label)),
+        examples=tuple(sorted(tally.examples, key=lambda example: example.label)),
     )
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The attacks to run, and their settings."""
+
+    names: list[str]
+    sizes: list[float]
+    restarts: int
+    targets: int | None
+    seed: int
+
+
+class _Tally:
+    """Attacks batch after batch, and notes for each attack which images are still `correct`."""
+
+    def __init__(self, attacker: Attacker, plan: _Plan) -> None:
+        self._attacker = attacker
+        self._plan = plan
+        self._generators: dict[str, Generator | None] = {}
+        self.correct: dict[str, list[Tensor]] = defaultdict(list)
+        self.labels: list[Tensor] = []
+        self.predictions: list[Tensor] = []
+        self.examples: list[Example] = []
+
+    def add(self, whole: CleanBatch) -> None:
+        clean = is_correct(whole.logits, whole.labels)
+        self.correct["clean"].append(clean.cpu())
+        self.labels.append(whole.labels.cpu())
+        self.predictions.append(whole.logits.argmax(1).cpu())
+        batch = CleanBatch(*(column[clean] for column in whole))
+        unbroken = torch.ones_like(batch.labels, dtype=torch.bool)
+        for name in (*self._plan.names, "noise"):
+            robust = clean.clone()
+            if self._attacker.threat.radius and len(batch.labels):
+                attacked = self._attack(name, batch)
+                logits = self._attacker.classifier.logits(attacked)
+                withstood = is_correct(logits, batch.labels)
+                robust[clean] = withstood
+                new = unbroken & ~withstood
+                unbroken &= withstood
+                add_examples(self.examples, batch.images[new], attacked[new], batch.labels[new], logits[new].argmax(1))
+            self.correct[name].append(robust.cpu())
+
+    def _attack(self, name: str, batch: CleanBatch) -> Tensor:
+        attacker, plan = self._attacker, self._plan
+        if name not in self._generators:  # One each, so that no figure depends on the other attacks.
+            self._generators[name] = attacker.generator(plan.seed + (*ATTACKS, "noise").index(name), batch.images)
+        generator = self._generators[name]
+        if name == "noise":
+            return _diagnostics.noise_attack(attacker, batch.images, batch.labels, generator)
+        if name == "fgsm":
+            return attacker.ascend(batch.images, batch.labels, [attacker.threat.radius])
+        if name in SUITES:
+            return autoattack(attacker, batch.images, batch.labels, suite=name, seed=plan.seed)
+        targets: list[Tensor | None] = [None]
+        if name == "targeted":
+            targets = list(top_wrong_classes(batch.logits, batch.labels, plan.targets).T)
+        return attacker.with_restarts(batch, plan.sizes, targets * plan.restarts, generator)
+
+
+def _checked_attacks(attacks: Sequence[str], threat: ThreatModel) -> list[str]:
+    distinct = dict.fromkeys([attacks] if isinstance(attacks, str) else attacks)
+    names = [choice("attack", name, ATTACKS) for name in distinct]
+    if not names:
+        raise ValueError(f"attacks is empty. Choose from {', '.join(ATTACKS)}.")
+    if SUITES.keys() & names:
+        require_autoattack(threat)
+    return names
 
 
 def _checked_names(
@@ -151,8 +181,3 @@ def _checked_names(
                 f"{name} ({label})" if counts[str(name)] > 1 else str(name) for label, name in enumerate(source)
             )
     return None
-
-
-def _length(data: Data) -> int | None:
-    images = data[0] if is_pair(data) else getattr(data, "dataset", data if isinstance(data, Dataset) else None)  # type: ignore[index]
-    return len(images) if isinstance(images, Sized) else None

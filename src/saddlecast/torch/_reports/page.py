@@ -2,8 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,14 +9,13 @@ from saddlecast._io.page import Block, Page, Picture, Section, TextTable
 from saddlecast._io.run_folder import writing_together
 from saddlecast._io.storage import PathLike, write_document
 from saddlecast._io.style import panels
-from saddlecast.torch._attacks.accuracy import Evaluation
+from saddlecast.torch._attacks.accuracy import ClassAccuracy, Evaluation
 from saddlecast.torch._plots import attacked_images, draw_accuracies
 from saddlecast.torch._threat import radius_text
 from saddlecast.torch._training.record import Training
 from saddlecast.torch._training.validation import score_name
-from saddlecast.torch._verification.certificate import ROUNDING_NOTE
 
-from .findings import Bracket, Findings
+from .findings import Bracket, NetworkFindings
 
 REPORT_FILES = ("report.html", "evaluation.json")
 _DATASETS = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
@@ -31,97 +28,117 @@ _TITLES = {
     "autoattack": "AutoAttack",
 }
 _LISTED_CLASSES = 100  # Heuristic: keeps the page readable.
+_VERSION = 2
+_WORST_CASE = "The worst case counts an image only if it withstands every attack. A stronger attack can only lower it."
+_VERDICTS = (
+    "No attack can break an image that is proved, when the network runs on a CPU. A broken one is misclassified "
+    "somewhere within the radius."
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class NetworkReport:
     """What was found about a network, with the name of its data set and its runs. The first run is its own."""
 
-    findings: Findings
+    findings: NetworkFindings
     dataset: str | None = None
     runs: Mapping[str, Training] = dataclasses.field(default_factory=dict)
 
     @property
     def summary(self) -> str:
-        """The findings for a terminal."""
-        return summary(self.findings)
+        """The table over radii, the attacks, the worst class and the verdict, for a terminal."""
+        findings = self.findings
+        main = findings.main.attacked
+        attacks = ", ".join(f"{name} {share}" for name, share in _by_attack(main).rows)
+        lines = [_by_radius(findings).text, *_masking_note(findings)]
+        lines += [f"At radius {radius_text(main.radius)}: {attacks}.", _worst_class(main), _verdict(findings)]
+        return "\n".join(lines)
 
     def save(self, folder: PathLike) -> None:
         """Write `report.html` and `evaluation.json`, both or neither."""
+        page_name, document_name = REPORT_FILES
         with writing_together(folder) as scratch:
-            write_report(scratch, dataset=self.dataset, findings=self.findings, runs=self.runs)
+            self._page().write(scratch / page_name)
+            write_document(scratch / document_name, "evaluation", _VERSION, self._document())
+
+    def _page(self) -> Page:
+        findings = self.findings
+        main = findings.main.attacked
+        classes = _class_figures(findings.main)
+        at_radius: list[Block] = [_by_attack(main), _WORST_CASE]
+        if findings.main.proved is not None:
+            at_radius += [_by_verdict(findings.main), _VERDICTS]
+        sections = [
+            Section(f"Test accuracy at radius {radius_text(main.radius)}", at_radius),
+            *_gallery(main),
+            Section("Test accuracy by class", [_worst_class(main), *_by_class(classes)]),
+            *_radius_sections(findings),
+            *_training_sections(self.runs),
+        ]
+        warnings = _attack_warnings(findings) + findings.warnings
+        own_run = next(iter(self.runs.values()), None)
+        if own_run and not own_run.success:
+            warnings.append(own_run.message)
+        purpose = f" for {_DATASETS[self.dataset]}" if self.dataset in _DATASETS else ""
+        is_above_chance = main.robust_accuracy > 1 / max(2, len(classes))
+        sound = is_above_chance and not warnings
+        return Page(f"A network{purpose} under attack", _verdict(findings), sound, warnings, sections)
+
+    def _document(self) -> dict[str, object]:
+        findings = self.findings
+        main = findings.main.attacked
+        return {
+            "dataset": self.dataset,
+            "images": len(main.robust),
+            "norm": main.norm,
+            **_figures(findings.main),
+            "warnings": [*main.warnings, *findings.warnings],
+            "robust_accuracy": main.robust_accuracy,
+            "confidence_interval": main.confidence_interval,
+            "why_unproved": findings.why_unproved,
+            "by_class": [row.as_document() for row in _class_figures(findings.main)],
+            "by_radius": [_figures(row) for row in findings.by_radius],
+        }
 
 
-def summary(findings: Findings) -> str:
-    """The table over radii, the attacks, the worst class and the verdict, for a terminal."""
-    main, table = findings.main.attacked, _by_radius(findings)
-    lines = ["".join(f"{cell:>9}" for cell in row) for row in (table.header, *table.rows)]
-    attacks = ", ".join(f"{name} {share}" for name, share in _by_attack(findings.main).rows)
-    lines += _masking_note(findings)
-    return "\n".join(
-        [*lines, f"At radius {radius_text(main.radius)}: {attacks}.", _worst_class(main), _verdict(findings)]
-    )
+@dataclasses.dataclass(frozen=True)
+class _ClassFigures:
+    name: str | int
+    attacked: ClassAccuracy
+    proved: float | None
+
+    def as_document(self) -> dict[str, object]:
+        proof = {} if self.proved is None else {"certified_accuracy": self.proved}
+        return {"class": self.name, **self.attacked._asdict(), **proof}
+
+    def as_cells(self) -> list[object]:
+        shares = [self.attacked.clean_accuracy, self.attacked.robust_accuracy, self.proved]
+        return [self.name, f"{self.attacked.images:,}", *(f"{share:.1%}" for share in shares if share is not None)]
 
 
-def write_report(folder: Path, *, dataset: str | None, findings: Findings, runs: Mapping[str, Training]) -> None:
-    """Write `report.html` and `evaluation.json`. The first of `runs` is the network's own."""
-    main, classes = findings.main.attacked, _class_figures(findings)
-    figure, (ax,) = panels()
-    draw_accuracies(ax, *_curves(findings), f"Radius ({main.norm})")
-    curves = Picture(figure, "The same figures as curves.")
-    caveat = "The worst case counts an image only if it withstands every attack. A stronger attack can only lower it."
-    sections = [
-        Section(f"Test accuracy at radius {radius_text(main.radius)}", [_by_attack(findings.main), caveat]),
-        *_gallery(findings),
-        Section("Test accuracy by class", [_worst_class(main), *_by_class(classes)]),
-        Section("Test accuracy over radii", [_by_radius(findings), *_masking_note(findings), curves]),
-        *_training_sections(runs),
-    ]
-    warnings = _attack_warnings(findings) + findings.warnings
-    warnings += [run.message for run in list(runs.values())[:1] if not run.success]
-    title = f"A network for {_DATASETS[dataset]} under attack" if dataset in _DATASETS else "A network under attack"
-    sound = not warnings and main.robust_accuracy > 1 / max(2, len(classes))
-    Page(title, _verdict(findings), sound, warnings, sections).write(folder / "report.html")
-    content = {
-        "dataset": dataset,
-        "images": len(main.robust),
-        "norm": main.norm,
-        **_figures(findings.main),
-        "warnings": [*main.warnings, *findings.warnings],
-        "robust_accuracy": main.robust_accuracy,
-        "confidence_interval": main.confidence_interval,
-        "why_unproved": findings.why_unproved,
-        "by_class": classes,
-        "by_radius": [_figures(row) for row in findings.by_radius],
-    }
-    write_document(folder / "evaluation.json", "evaluation", 1, content)
+def _verdict(findings: NetworkFindings) -> str:
+    main = findings.main
+    opening = f"{main.attacked.message} On these images the true robust accuracy is"
+    at_most = f"at most {main.unbroken:.1%}, which the attacks leave."
+    if main.proofs is not None:
+        return f"{opening} at least {main.proved:.1%}, which is proved, and {at_most} {main.proofs.note}".rstrip()
+    if findings.why_unproved:
+        return f"{opening} {at_most} Nothing is proved, since this model cannot be bounded. {findings.why_unproved}"
+    return f"{opening} {at_most}"
 
 
-def _verdict(findings: Findings) -> str:
-    attacked, proved = findings.main
-    at_most = f"at most {attacked.robust_accuracy:.1%}, which the attacks leave"
-    if proved is None:
-        bracket = f"is {at_most}. Nothing is proved, since this model cannot be bounded. {findings.why_unproved}"
-    else:
-        bracket = f"is at least {proved.certified_accuracy:.1%}, which is proved, and {at_most}."
-        if proved.limited_by_rounding:
-            bracket += f" {ROUNDING_NOTE}"
-        elif proved.certified_accuracy < attacked.robust_accuracy / 2:
-            bracket += " Interval bounds prove little of a network that was not trained on them."
-    return f"{attacked.message} On these images the true robust accuracy {bracket}"
-
-
-def _attack_warnings(findings: Findings) -> list[str]:
+def _attack_warnings(findings: NetworkFindings) -> list[str]:
     """Each warning once, with its radius if that is not the main one."""
     main = findings.main.attacked
-    others = {text: row.radius for row, _ in findings.by_radius for text in row.warnings if text not in main.warnings}
     worded = {text: text for text in main.warnings}
-    worded |= {text: f"At radius {radius_text(radius)}: {text}" for text, radius in others.items()}
+    for row in findings.by_radius:
+        for text in row.attacked.warnings:
+            worded.setdefault(text, f"At radius {radius_text(row.attacked.radius)}: {text}")
     moot = findings.masking if findings.main.is_tight else []
     return [words for text, words in worded.items() if text not in moot]
 
 
-def _masking_note(findings: Findings) -> list[str]:
+def _masking_note(findings: NetworkFindings) -> list[str]:
     if not (findings.masking and findings.main.is_tight):
         return []
     return ["This network's gradients mislead attacks. Where their figures are far above the proof, go by the proof."]
@@ -132,64 +149,90 @@ def _worst_class(evaluation: Evaluation) -> str:
     return f"The worst class is {evaluation.worst_class!r}: {clean:.1%} clean and {robust:.1%} robust, of {images:,}."
 
 
-def _by_attack(row: Bracket) -> TextTable:
-    shares = {_TITLES[name]: share for name, share in row.attacked.accuracies.items()}
-    shares["Worst case"] = row.attacked.robust_accuracy
-    shares |= {"Proved": row.proved.certified_accuracy} if row.proved else {}
+def _by_attack(evaluation: Evaluation) -> TextTable:
+    shares = {_TITLES[name]: share for name, share in evaluation.accuracies.items()}
+    return _percentages(shares | {"Worst case": evaluation.robust_accuracy})
+
+
+def _by_verdict(row: Bracket) -> TextTable:
+    return _percentages({"Proved": row.proved or 0, "Broken": 1 - row.unbroken, "Unknown": row.unknown})
+
+
+def _percentages(shares: Mapping[str, float]) -> TextTable:
     return TextTable([(name, f"{share:.1%}") for name, share in shares.items()], figures=True)
 
 
-def _curves(findings: Findings) -> tuple[list[float], dict[str, list[float]]]:
+def _curves(findings: NetworkFindings) -> tuple[list[float], dict[str, list[float]]]:
     """Each row's largest radius, and the accuracies that every row has."""
-    attacked, proved = zip(*findings.by_radius, strict=True)
+    rows = findings.by_radius
     names = [name for name in ("clean", "fgsm", "pgd") if name in findings.main.attacked.accuracies]
-    curves = {_TITLES[name]: [row.accuracies[name] for row in attacked] for name in names}
-    curves |= {"Proved": [row.certified_accuracy for row in proved]} if all(proved) else {}
-    return [float(np.max(row.radius)) for row in attacked], curves
+    curves = {_TITLES[name]: [row.attacked.accuracies[name] for row in rows] for name in names}
+    proved = [row.proved for row in rows if row.proved is not None]
+    if len(proved) == len(rows):
+        curves["Proved"] = proved
+    return [float(np.max(row.attacked.radius)) for row in rows], curves
 
 
-def _by_radius(findings: Findings) -> TextTable:
+def _by_radius(findings: NetworkFindings) -> TextTable:
     radii, curves = _curves(findings)
     rows = zip(radii, *curves.values(), strict=True)
     cells = [[f"{radius:.4g}", *(f"{share:.1%}" for share in shares)] for radius, *shares in rows]
     return TextTable(cells, header=["Radius", *curves], figures=True)
 
 
-def _class_figures(findings: Findings) -> list[dict[str, Any]]:
-    attacked, proved = findings.main
-    rows = [{"class": name, **figures._asdict()} for name, figures in attacked.by_class.items()]
-    if proved and findings.is_ordered:
-        for row, label in zip(rows, np.unique(attacked.labels), strict=True):
-            row["certified_accuracy"] = float(proved.certified[attacked.labels == label].mean())
-    return rows
+def _radius_sections(findings: NetworkFindings) -> list[Section]:
+    if len(findings.by_radius) == 1:
+        return [Section("", _masking_note(findings))] if _masking_note(findings) else []
+    figure, (ax,) = panels()
+    draw_accuracies(ax, *_curves(findings), f"Radius ({findings.main.attacked.norm})")
+    curves = Picture(figure, "The same figures as curves.")
+    return [Section("Test accuracy over radii", [_by_radius(findings), *_masking_note(findings), curves])]
 
 
-def _by_class(classes: list[dict[str, Any]]) -> list[Block]:
-    worst = sorted(classes, key=lambda row: row["robust_accuracy"])[:_LISTED_CLASSES]
-    cells = [
-        [name, f"{size:,}", *(f"{share:.1%}" for share in shares)] for name, size, *shares in map(dict.values, worst)
-    ]
+def _class_figures(row: Bracket) -> list[_ClassFigures]:
+    labels = row.attacked.labels
+    classes = []
+    for (name, accuracy), label in zip(row.attacked.by_class.items(), np.unique(labels), strict=True):
+        proved = float(row.proofs.certified[labels == label].mean()) if row.proofs and row.is_ordered else None
+        classes.append(_ClassFigures(name, accuracy, proved))
+    return classes
+
+
+def _by_class(classes: list[_ClassFigures]) -> list[Block]:
+    worst = sorted(classes, key=lambda row: row.attacked.robust_accuracy)[:_LISTED_CLASSES]
+    cells = [row.as_cells() for row in worst]
     header = ["Class", "Images", "Clean", "Attacked", "Proved"][: len(cells[0])]
-    left_out = [f"These are the worst {len(worst)}. evaluation.json has them all."] * (len(classes) > len(worst))
-    return [TextTable(cells, header, figures=True), *left_out]
+    blocks: list[Block] = [TextTable(cells, header, figures=True)]
+    if len(classes) > len(worst):
+        blocks.append(f"These are the worst {len(worst)}. evaluation.json has them all.")
+    return blocks
 
 
-def _gallery(findings: Findings) -> list[Section]:
-    main = findings.main.attacked
-    if not main.examples or main.examples[0].image.ndim != 3:
+def _gallery(evaluation: Evaluation) -> list[Section]:
+    examples = evaluation.examples
+    if not examples or examples[0].image.ndim != 3:
         return []
-    images, attacked, labels, predictions = zip(*main.examples, strict=True)
-    pairs = np.array([[image.numpy() for image in row] for row in (images, attacked)])
-    low, high = (pairs.min(), pairs.max()) if findings.threat.bounds is None else findings.threat.limits
-    names = [[main.class_names[each] if main.class_names else each for each in row] for row in (labels, predictions)]
-    figure = attacked_images(((pairs - low) / (high - low)).clip(0, 1), names)
+    pairs = np.array([[each.image.numpy() for each in examples], [each.attacked.numpy() for each in examples]])
+    low, high = (pairs.min(), pairs.max()) if evaluation.bounds is None else evaluation.bounds
+    darkest, brightest = np.min(low), np.max(high)
+    answers = [
+        [evaluation.class_name(each.label) for each in examples],
+        [evaluation.class_name(each.prediction) for each in examples],
+    ]
+    figure = attacked_images(((pairs - darkest) / (brightest - darkest)).clip(0, 1), answers)
     caption = "Each image under the network's answer. The change is magnified."
     return [Section("Attacks that succeeded", [Picture(figure, caption)])]
 
 
-def _figures(row: Bracket) -> dict[str, Any]:
-    figures = {name: getattr(row.attacked, name) for name in ("radius", "accuracies", "warnings")}
-    return figures | {"certified_accuracy": row.proved and row.proved.certified_accuracy}
+def _figures(row: Bracket) -> dict[str, object]:
+    return {
+        "radius": row.attacked.radius,
+        "accuracies": row.attacked.accuracies,
+        "warnings": row.attacked.warnings,
+        "certified_accuracy": row.proved,
+        "broken_share": 1 - row.unbroken,
+        "unknown_share": row.unknown,
+    }
 
 
 def _training_sections(runs: Mapping[str, Training]) -> list[Section]:

@@ -24,6 +24,7 @@ def report(
     bounds: Bounds = (0, 1),
     radii: Sequence[Radius] | None = None,
     runs: Training | Mapping[str, Training] | None = None,
+    time_limit: float | None = None,
     **options: Any,
 ) -> Evaluation:
     """Attack and certify a model, and write `report.html` and `evaluation.json` as the commands do.
@@ -34,12 +35,15 @@ def report(
         folder: Where to write the two files.
         radii: The radii of the table, at which FGSM and PGD run. By default from 0 to twice `radius`.
         runs: What `train` returned, to show the training too. Several go by name, the model's own first.
+        time_limit: Seconds to spend on branching at `radius`, as in `certify`.
     """
     from .page import NetworkReport  # Only now, since Matplotlib is slow to import.
 
     if isinstance(runs, Training):
         runs = {runs.recipe.method: runs}
     make_writable_folder(folder)
-    findings = examine(model, data, radius=radius, norm=norm, bounds=bounds, radii=radii, **options)
+    findings = examine(
+        model, data, radius=radius, norm=norm, bounds=bounds, radii=radii, time_limit=time_limit, **options
+    )
     NetworkReport(findings, runs=runs or {}).save(folder)
     return findings.main.attacked

@@ -25,10 +25,10 @@ from saddlecast.torch._wrappers import set_mode
 from .batches import Batches, fork_generators
 from .folder import RunFolder
 from .groups import Memberships, memberships
+from .learner import Learner, device_of, has_batch_norm, start_training
 from .recipes import Recipe, adapted, from_settings, threat_of
 from .record import Training
 from .run import RunIdentity, TrainingState, check_same_run, collapse_message
-from .stepper import Stepper, device_of, has_batch_norm, start_training
 from .validation import check_data, has_collapsed, validate
 
 
@@ -96,7 +96,7 @@ def train(
 
         total = max(1, round(settled.epochs * batches.per_epoch))
         own_files = files if _distributed.rank() == 0 else None
-        state = TrainingState(Stepper(model, settled, optimizer), identity, total, own_files)
+        state = TrainingState(Learner(model, settled, optimizer), identity, total, own_files)
         if files and saved:
             state.restore(saved, files.path / CHECKPOINT)
         _distributed.broadcast_tensors([*model.parameters(), *model.buffers()])
@@ -134,12 +134,12 @@ class _Loop:
                 if status != Status.OK:
                     break
         set_mode(self.model, training=False)
-        return status if self.state.stepper.is_finite() else Status.DIVERGED
+        return status if self.state.learner.is_finite() else Status.DIVERGED
 
     def _advance(self, batch: Batch) -> Status:
         state = self.state
         progress = (state.step + 0.5) / state.total
-        loss = state.stepper.step(batch, self.members.of(batch), progress)
+        loss = state.learner.step(batch, self.members.of(batch), progress)
         if not math.isfinite(loss):
             return Status.DIVERGED
         state.losses.append(loss)
@@ -151,7 +151,7 @@ class _Loop:
             if self.validation is not None:
                 state.add_validation(validate(self.model, state.recipe, self.validation, self.members.validation))
                 should_save = True
-        if should_save and not is_last and state.stepper.is_finite():
+        if should_save and not is_last and state.learner.is_finite():
             state.save(Status.STOPPED)
         return Status.STOPPED if self._is_asked_to_stop(loss) and not is_last else Status.OK
 

@@ -13,9 +13,9 @@ from saddlecast._core.outcome import Status, warn
 from saddlecast.torch._files import CHECKPOINT, Tree, write_network, write_tree
 
 from .folder import RunFolder
+from .learner import Learner
 from .recipes import Recipe, as_settings, from_settings, resumed
 from .record import Training, Validation, write_record
-from .stepper import Stepper
 from .validation import HeldOutAccuracy, score_name
 
 
@@ -46,7 +46,7 @@ def check_same_run(stored: Tree, recipe: Recipe, identity: RunIdentity, source: 
 class TrainingState:
     """A run's history and best weights, and its files."""
 
-    stepper: Stepper
+    learner: Learner
     identity: RunIdentity
     total: int
     folder: RunFolder | None
@@ -60,7 +60,7 @@ class TrainingState:
 
     @property
     def recipe(self) -> Recipe:
-        return self.stepper.recipe
+        return self.learner.recipe
 
     @property
     def step(self) -> int:
@@ -76,7 +76,7 @@ class TrainingState:
         self.validations.append(Validation(self.step, accuracy.clean, accuracy.attacked))
         self.scores.append(accuracy.score)
         if self.best == (accuracy.score, self.validations[-1]):
-            self.best_weights = copy.deepcopy(self.stepper.model.state_dict())
+            self.best_weights = copy.deepcopy(self.learner.model.state_dict())
 
     def progress_text(self) -> str:
         if not self.losses:
@@ -85,7 +85,7 @@ class TrainingState:
         return f"loss {np.mean(self.losses[-50:]):.3f}{robust}"
 
     def restore(self, saved: Tree, source: Path) -> None:
-        self.stepper.load_state_dict(saved["state"], source)
+        self.learner.load_state_dict(saved["state"], source)
         self.losses = saved["losses"].tolist()
         self.best_weights = saved["best_weights"]
         self.validations = [Validation(*check) for check in saved["validations"]]
@@ -100,7 +100,7 @@ class TrainingState:
         self.saved_at = time.monotonic()
 
     def _write(self, folder: RunFolder, record: Training) -> None:
-        state = self.stepper.state_dict()
+        state = self.learner.state_dict()
         checkpoint = {
             "run": as_settings(self.recipe) | asdict(self.identity),
             "state": state,
@@ -113,7 +113,7 @@ class TrainingState:
         }
         write_tree(folder.path / CHECKPOINT, "checkpoint", checkpoint)
         folder.remove_outdated()
-        write_network(folder.path, self.stepper.model, self.best_weights or state["weights"], as_settings(self.recipe))
+        write_network(folder.path, self.learner.model, self.best_weights or state["weights"], as_settings(self.recipe))
         write_record(folder.path, record)
 
     def finish(self, status: Status) -> Training:
@@ -126,8 +126,8 @@ class TrainingState:
         else:
             self.save(status)
         if self.best_weights:
-            self.stepper.model.load_state_dict(self.best_weights)
-        self.stepper.model.zero_grad()
+            self.learner.model.load_state_dict(self.best_weights)
+        self.learner.model.zero_grad()
         return record
 
     def record(self, status: Status) -> Training:
@@ -154,7 +154,7 @@ class TrainingState:
             status=status,
             message=message,
             scores=tuple(self.scores),
-            group_weights=tuple(self.stepper.worst_group.weights.tolist()),
+            group_weights=tuple(self.learner.worst_group.weights.tolist()),
         )
 
 

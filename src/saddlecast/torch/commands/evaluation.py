@@ -8,7 +8,7 @@ from torch import nn
 
 from saddlecast.torch import _distributed
 from saddlecast.torch._data.image_sets import read_test_images
-from saddlecast.torch._files import StoredNetwork, read_network
+from saddlecast.torch._files import NETWORK, StoredNetwork, read_network
 from saddlecast.torch._reports.findings import examine
 from saddlecast.torch._reports.page import NetworkReport
 from saddlecast.torch._threat import Radius
@@ -53,6 +53,7 @@ def evaluate_network(options: EvaluateNetworkOptions) -> NetworkReport:
     test = images.in_order_of(model).sample(options.test_images)
     class_names = check_fit(model.to(device), test)
     runs = _runs_to_draw(run_folder, options.compare)
+    _check_not_another_run(options.out, run_folder)
     options.prepare_out()
 
     findings = examine(
@@ -62,6 +63,7 @@ def evaluate_network(options: EvaluateNetworkOptions) -> NetworkReport:
         norm=norm,
         radii=options.radii or usual_radii(source.dataset, norm),
         attacks=["fgsm", "pgd", "targeted", *_AUTOATTACK[options.autoattack]],
+        time_limit=options.time_limit,
         seed=options.seed,
         batch_size=options.batch_size,
         class_names=class_names,
@@ -80,6 +82,11 @@ def _radius_and_norm(options: EvaluateNetworkOptions, stored: StoredNetwork | No
     if options.norm not in (None, stored.norm):
         raise ValueError(f"The network was trained for the {stored.norm} norm. Give a --radius for {options.norm}.")
     return stored.radius, stored.norm
+
+
+def _check_not_another_run(out: Path, own: Path | None) -> None:
+    if (out / NETWORK).exists() and not (own and own.samefile(out)):
+        raise ValueError(f"{out} holds another network, whose report this would replace. Give another folder as --out.")
 
 
 def _own_model(builder: str, weights: Path | None, classes: int, seed: int) -> nn.Module:

@@ -6,7 +6,6 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -61,7 +60,7 @@ def read_weights(model: nn.Module, path: Path) -> None:
         load_weights(unwrapped(model), _state_dictionary(path), path)
 
 
-def _imported(name: str) -> Callable[..., Any]:
+def _imported(name: str) -> Callable[..., object]:
     place, _, attribute = name.rpartition(":")
     if not place or not attribute:
         raise ValueError(f"--model takes module:function or file.py:function, not {name!r}.")
@@ -79,7 +78,7 @@ def _imported(name: str) -> Callable[..., Any]:
     return getattr(module, attribute)
 
 
-def _state_dictionary(path: Path) -> dict[str, Any]:
+def _state_dictionary(path: Path) -> dict[str, Tensor]:
     advice = "Save one with torch.save(model.state_dict(), path)."
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)

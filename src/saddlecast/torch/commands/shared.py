@@ -33,6 +33,7 @@ class NetworkOptions:
     radius: float | None
     norm: str | None
     compare: Sequence[Path]
+    time_limit: float | None
     device: str
     seed: int
     out: Path

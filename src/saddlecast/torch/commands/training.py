@@ -7,21 +7,18 @@ from torch import nn
 from saddlecast._core.outcome import ComputationError
 from saddlecast.torch import _distributed
 from saddlecast.torch._data.image_sets import ImageSet, ImageSource, record_images
-from saddlecast.torch._files import CHECKPOINT, stored_version
 from saddlecast.torch._networks import new_network
 from saddlecast.torch._reports.findings import examine
 from saddlecast.torch._reports.page import REPORT_FILES, NetworkReport
 from saddlecast.torch._training.folder import RunFolder
 from saddlecast.torch._training.loop import train
-from saddlecast.torch._training.named_recipes import TUNED_NETWORKS
+from saddlecast.torch._training.named_recipes import NAMED, TUNED_NETWORKS
 from saddlecast.torch._training.objective import TARGETED_METHODS
-from saddlecast.torch._training.recipes import Recipe, threat_of
+from saddlecast.torch._training.recipes import Recipe, as_settings, threat_of
 from saddlecast.torch._training.record import Training
 
 from .own_models import build_model, read_weights
 from .shared import NetworkOptions, check_fit, read_runs, usual_radii
-
-_FAST_BY_DEFAULT_SINCE = 3  # A checkpoint of an earlier version was written while `quick` was the default.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +66,7 @@ class TrainedNetwork:
             radius=recipe.radius,
             norm=recipe.norm,
             radii=usual_radii(self.dataset, recipe.norm),
+            time_limit=self.options.time_limit,
             seed=self.options.seed,
             class_names=self.class_names,
         )
@@ -83,9 +81,10 @@ def train_network(options: TrainNetworkOptions) -> TrainedNetwork | None:
     read_runs(options.compare)  # A wrong folder should not come to light only after the training.
 
     _distributed.join_group(device)
-    name = options.recipe or _distributed.from_rank_zero(lambda: _default_recipe(options))
+    folder = RunFolder(options.out, outdated=REPORT_FILES)
 
     images = source.read("train")
+    name = options.recipe or _resumed_recipe(folder, options, source, images) or _default_recipe(options)
     recipe = _recipe(name, options, source, images)
     model = _starting_model(name, options, recipe, images).to(device)
     images = images.in_order_of(model)
@@ -96,7 +95,6 @@ def train_network(options: TrainNetworkOptions) -> TrainedNetwork | None:
     del images  # The two parts are copies.
 
     _distributed.from_rank_zero(options.prepare_out)
-    folder = RunFolder(options.out, outdated=REPORT_FILES)
     held_out = validation.data if len(validation) else None
     with folder.claimed():
         _distributed.from_rank_zero(lambda: record_images(options.out, source))
@@ -118,11 +116,23 @@ def _check_options(options: TrainNetworkOptions, source: ImageSource) -> None:
         raise ValueError("The recipes have no radius for your own images or for the l2 norm. Give one with --radius.")
 
 
+def _resumed_recipe(
+    folder: RunFolder, options: TrainNetworkOptions, source: ImageSource, images: ImageSet
+) -> str | None:
+    """The name of the recipe that is nearest to the settings of the run to resume, if there is one."""
+    saved = folder.checkpoint(resume=True) if options.resume else None
+    if saved is None:
+        return None
+
+    def differences(name: str) -> int:
+        settings = as_settings(_recipe(name, options, source, images))
+        return sum(saved["run"].get(key, value) != value for key, value in settings.items())
+
+    return min(NAMED["mnist"], key=differences)
+
+
 def _default_recipe(options: TrainNetworkOptions) -> str:
-    """`fast`, unless the options or the run to resume belong to another recipe."""
-    checkpoint = options.out / CHECKPOINT
-    if options.resume and checkpoint.exists() and stored_version(checkpoint, "checkpoint") < _FAST_BY_DEFAULT_SINCE:
-        return "quick"
+    """`fast`, unless the options belong to another recipe."""
     if options.method is None:
         return "fast" if options.smoothing is None and options.targets is None else "quick"
     if options.method in TARGETED_METHODS:

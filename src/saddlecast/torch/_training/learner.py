@@ -21,7 +21,7 @@ from .objective import RobustLoss
 from .recipes import Recipe, ramp_passed, rate_factor, threat_of
 
 
-class Stepper:
+class Learner:
     """A model, and the loss and the optimizer that a recipe gives it."""
 
     def __init__(self, model: nn.Module, recipe: Recipe, optimizer: Optimizer | None) -> None:
