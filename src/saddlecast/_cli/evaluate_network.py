@@ -10,7 +10,7 @@ from ._options import COUNT, out_option
 
 
 @click.command("evaluate-network")
-@click.argument("model_dir", type=click.Path(exists=True, file_okay=False, path_type=Path), required=False)
+@click.argument("model_dir", type=click.Path(exists=True, path_type=Path), required=False)
 @shared_options
 @own_options
 @click.option("--radii", metavar="R,R,…", help="The radii of the table. [default: 0 to 0.4, or to twice the radius]")
@@ -24,8 +24,8 @@ from ._options import COUNT, out_option
 def command(radii: str | None, **options: Any) -> None:
     """Bracket a network's robust accuracy between what is proved and what attacks leave.
 
-    MODEL_DIR is a folder that train-network wrote. For a model of your own give --model, and with it MODEL_DIR or
-    --weights unless the function loads them.
+    MODEL_DIR is a folder that train-network wrote, or an ONNX file. For a model of your own give --model, and with it
+    MODEL_DIR or --weights unless the function loads them.
     """
     from saddlecast.torch.commands.evaluation import EvaluateNetworkOptions, evaluate_network
 

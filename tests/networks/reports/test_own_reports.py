@@ -236,8 +236,29 @@ def test_bounds_that_prove_none_of_a_sample_are_not_run_on_the_rest(monkeypatch)
         return certify(model, data, **options | {"radius": 0.1 if options["radius"] < 0.15 else 0.9})
 
     monkeypatch.setattr(networks, "certify", counted)
-    data = torch.eye(2).repeat(50, 1), torch.arange(100) % 2
+    data = 0.9 * torch.eye(2).repeat(50, 1), torch.arange(100) % 2
     found = networks.examine(nn.Identity(), data, radius=0.2, norm="linf", attacks="fgsm", steps=2)
     assert calls == [(0.2, 32), (0.1, 32), (0.1, 100)]
     assert [row.proved for row in found.by_radius] == [1, 1, 0, 0, 0]
     assert "tried no others" in found.main.proofs.note
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(1, 1, 8, 8), (1, 8, 8, 1), (1, 64)])
+def test_an_onnx_file_gets_the_figures_of_the_same_model_in_pytorch(pictures, tmp_path, shape):
+    helper = pytest.importorskip("onnx").helper
+    files = ImageSource.of(None, pictures, None, None).read(None)
+    rows = torch.stack([image.flatten() for image, _ in files.data])
+    means = torch.stack([rows[files.labels == label].mean(0) for label in range(3)])
+    weights = helper.make_tensor("w", 1, (64, 3), (means - means.mean(0)).T.flatten().tolist())
+    nodes = [helper.make_node("Flatten", ["x"], ["flat"]), helper.make_node("MatMul", ["flat", "w"], ["y"])]
+    ends = [helper.make_tensor_value_info("x", 1, shape)], [helper.make_tensor_value_info("y", 1, (1, 3))]
+    model = helper.make_model(helper.make_graph(nodes, "linear", *ends, [weights]))
+    (tmp_path / "linear.onnx").write_bytes(model.SerializeToString())
+    options = ["--radius", 0.1, "--radii", 0.1, "--time-limit", 5, "--out", "out"]
+    result = saddlecast("evaluate-network", "linear.onnx", "--data", pictures, *options)
+    assert result.exit_code == 0, result.output
+    normals = means[files.labels, None] - means
+    robust = (((rows[:, None] - 0.1 * normals.sign()).clamp(0, 1) * normals).sum(2) >= 0).all(1).double().mean()
+    found = figures(tmp_path / "out")
+    assert 0.2 < found["certified_accuracy"] == found["robust_accuracy"] == robust < 1

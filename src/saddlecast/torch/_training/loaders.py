@@ -33,7 +33,7 @@ def is_keyed(source: object) -> TypeGuard[DataLoader]:
 def sampled_keys(loader: DataLoader) -> list[list[Hashable]]:
     """The keys of the samples in each batch of one epoch. A sampler may give its numbers as tensors."""
     assert loader.batch_sampler is not None
-    return [[key.tolist() if isinstance(key, Tensor) else key for key in batch] for batch in loader.batch_sampler]
+    return [[key.item() if isinstance(key, Tensor) else key for key in batch] for batch in loader.batch_sampler]
 
 
 def read_batches(loader: DataLoader, keys: list[list[Hashable]]) -> Iterator[Batch]:

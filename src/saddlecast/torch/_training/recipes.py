@@ -1,7 +1,7 @@
 """The settings of a training run, and how those that were left out are filled in."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from saddlecast.torch._networks import IntervalNet
 from saddlecast.torch._threat import Bounds, Radius, ThreatModel
 from saddlecast.torch._wrappers import unwrapped
 
-from .named_recipes import NAMED, PLAIN
+from .named_recipes import NAMED, PLAIN, Settings
 from .objective import METHODS, check_noise_threat
 
 _SCHEDULES: dict[str, Callable[[float], float]] = {  # The shares are tuned.
@@ -159,7 +159,7 @@ def adapted(recipe: Recipe, model: nn.Module) -> Recipe:
     """The recipe of a new run of this model. `IntervalNet` starts with narrow intervals, and needs no gentle start."""
     if not isinstance(unwrapped(model), IntervalNet):
         return recipe
-    changes: dict[str, Any] = {name: value for name, value in _USUAL_START.items() if _is_open(recipe, name)}
+    changes: Settings = {name: value for name, value in _USUAL_START.items() if _is_open(recipe, name)}
     return replace(recipe, **changes)
 
 
@@ -170,15 +170,16 @@ def resumed(recipe: Recipe, stored: Recipe) -> dict[str, object]:
     return as_settings(stored) | {name: asked[name] for name in given}
 
 
-def as_settings(recipe: Recipe) -> dict[str, Any]:
+def as_settings(recipe: Recipe) -> Settings:
     """The recipe as JSON holds it."""
     return json.loads(json.dumps(asdict(recipe)))
 
 
-def from_settings(settings: Mapping[str, Any]) -> Recipe:
+def from_settings(settings: Settings) -> Recipe:
     """The recipe among stored settings. One that an older file lacks gets the value that does nothing."""
     known = {field.name: settings[field.name] for field in fields(Recipe) if field.name in settings}
-    return Recipe(**PLAIN | {"ramp_power": 1.0, "clean_share": 0.0} | known)
+    absent: Settings = PLAIN | {"ramp_power": 1.0, "clean_share": 0.0}
+    return Recipe(**absent | known)
 
 
 def _given(recipe: Recipe) -> frozenset[str]:

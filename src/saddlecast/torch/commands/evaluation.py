@@ -14,7 +14,7 @@ from saddlecast.torch._reports.page import NetworkReport
 from saddlecast.torch._threat import Radius
 from saddlecast.torch._training.record import RECORD, Training
 
-from .own_models import build_model, is_run, read_weights
+from .own_models import OnnxImageNetwork, build_model, is_run, read_weights
 from .shared import NetworkOptions, check_fit, read_runs, usual_radii
 
 _AUTOATTACK = {None: [], "apgd": ["apgd"], "full": ["autoattack"]}
@@ -36,7 +36,10 @@ def evaluate_network(options: EvaluateNetworkOptions) -> NetworkReport:
         raise ValueError("MODEL_DIR and --weights both give the weights. Leave one out.")
     weights = options.model_dir or options.weights
     stored = read_network(weights) if weights and is_run(weights) else None
-    if not options.builder and not (stored and stored.architecture):
+    is_onnx = weights is not None and weights.suffix.lower() == ".onnx"
+    if is_onnx and options.builder:
+        raise ValueError(f"{weights} holds its own architecture. Leave --model out.")
+    if not (options.builder or is_onnx or (stored and stored.architecture)):
         lack = f"{weights} holds weights but no architecture." if weights else "There is no MODEL_DIR."
         raise ValueError(f"{lack} Name the function that builds the model, with --model module:function.")
     run_folder = stored.path.parent if stored else None
@@ -47,9 +50,11 @@ def evaluate_network(options: EvaluateNetworkOptions) -> NetworkReport:
     images = read_test_images(source, run_folder)
     if options.builder:
         model = _own_model(options.builder, weights, images.classes, options.seed)
-    else:
-        assert stored is not None
+    elif stored:
         model = stored.build()
+    else:
+        assert weights is not None
+        model = OnnxImageNetwork(weights, images.shape)
     test = images.in_order_of(model).sample(options.test_images)
     class_names = check_fit(model.to(device), test)
     runs = _runs_to_draw(run_folder, options.compare)

@@ -1,7 +1,8 @@
-"""A user's own model for the commands: the function that builds it, and a file of its weights."""
+"""A user's own model for the commands: the function that builds it and a file of its weights, or an ONNX file."""
 
 import importlib
 import inspect
+import math
 import pickle
 import sys
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 from saddlecast._core.phrases import suggestion
 from saddlecast.torch._files import load_network, load_weights
+from saddlecast.torch._verification.readers.onnx_network import OnnxNetwork
 from saddlecast.torch._wrappers import unwrapped
 
 
@@ -58,6 +60,22 @@ def read_weights(model: nn.Module, path: Path) -> None:
             raise ValueError(f"{path} is for another architecture: {' '.join(str(error).split()):.400}") from None
     else:
         load_weights(unwrapped(model), _state_dictionary(path), path)
+
+
+class OnnxImageNetwork(OnnxNetwork):
+    """The network of an ONNX file, for images of a shape. The file may take their channels last, or grey ones flat."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
+        super().__init__(path)
+        channels, height, width = shape
+        self._takes_channels_last = self.shape != shape and self.shape == (height, width, channels)
+        takes_grey = channels == 1 and math.prod(self.shape) == height * width
+        if not (self.shape == shape or self._takes_channels_last or takes_grey):
+            raise ValueError(f"{path} takes inputs of shape {self.shape}, and the images have shape {shape}.")
+
+    def forward(self, rows: Tensor) -> Tensor:
+        images = rows.permute(0, 2, 3, 1) if self._takes_channels_last else rows
+        return super().forward(images.flatten(1))
 
 
 def _imported(name: str) -> Callable[..., object]:

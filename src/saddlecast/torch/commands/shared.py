@@ -11,6 +11,7 @@ from saddlecast.torch._attacks.ascent import attacking
 from saddlecast.torch._data.image_folder import ImageFolder
 from saddlecast.torch._data.image_sets import ImageSet, ImageSource
 from saddlecast.torch._data.samples import check_labels, in_batches
+from saddlecast.torch._networks import NETWORKS
 from saddlecast.torch._reports.page import REPORT_FILES
 from saddlecast.torch._threat import ThreatModel
 from saddlecast.torch._training.record import Training, read_record
@@ -65,9 +66,8 @@ def read_runs(folders: Sequence[Path]) -> dict[str, Training]:
 
 def check_fit(model: nn.Module, images: ImageSet) -> list[str] | None:
     """Refuse images or classes that the model was not built for. Return the class names, if each output has one."""
-    shape = getattr(model, "shape", None)
-    if isinstance(shape, tuple) and shape != images.shape:
-        raise ValueError(f"The network takes images of shape {shape}, not {images.shape}.")
+    if isinstance(model, tuple(NETWORKS.values())) and model.shape != images.shape:
+        raise ValueError(f"The network takes images of shape {model.shape}, not {images.shape}.")
     classes = _count_outputs(model, images)
     if isinstance(images.data, ImageFolder) and classes != images.classes:
         raise ValueError(
