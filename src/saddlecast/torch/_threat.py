@@ -117,7 +117,8 @@ class ThreatModel:
         if self.scales is None:
             moved = points.add(norm.direction(gradient, points, limits), alpha=size).clamp_(*limits)
             return norm.project(moved, images, self.radius).clamp_(*limits)
-        scales = self.scales_for(images)  # In the coordinates (x′ − x)/scales, the set is an ordinary ball.
+        # In the coordinates (x′ − x)/scales, the set is an ordinary ball.
+        scales = _aligned("radius", self.scales, images)
         moved = points.add(scales * norm.direction(scales * gradient, points, limits), alpha=size).clamp_(*limits)
         offsets = torch.where(scales > 0, (moved - images) / scales, 0)
         return (images + scales * norm.project(offsets, images.new_zeros(()), self.radius)).clamp_(*limits)

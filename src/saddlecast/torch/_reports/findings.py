@@ -123,7 +123,7 @@ def examine(
     is_ordered = is_pair(data) or isinstance(data, ImageFolder)
     prover = _Prover(model, data, {name: options[name] for name in ("batch_size", "progress") if name in options})
 
-    def attack(at: ThreatModel, **changes: object) -> Evaluation:
+    def attack(at: ThreatModel, **changes: Any) -> Evaluation:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", MASKING)
             return evaluate(model, data, radius=at.radii, norm=norm, bounds=bounds, **options | changes)
