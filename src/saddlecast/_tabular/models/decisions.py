@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import log_expit, logit
 
 from saddlecast._core.checks import Array, positive, real
@@ -25,7 +26,7 @@ class ThresholdClassifier(AdversarialClassifier):
 
     threshold: float = 0.5
 
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, without underflow."""
         log_odds = self.decision_function(X) + logit(self.threshold)
         return log_expit(np.column_stack([-log_odds, log_odds]))
@@ -71,7 +72,7 @@ def _classes(table: Table, subject: str) -> Categories:
     return table.target
 
 
-def _position(target: Categories, label: Any) -> int:
+def _position(target: Categories, label: object) -> int:
     """Where a label stands among the classes. It may be given as text, or as the value that a model predicts."""
     for known in (list(target.levels), class_values(target.levels).tolist()):
         for spelling in (label, str(label)):

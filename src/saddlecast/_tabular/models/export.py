@@ -21,19 +21,29 @@ from saddlecast._io.tables.encoding import Categories, Numbers, class_values, fe
 
 from .boosting.estimators import BoostedModel
 from .encoder import TableEncoder
+from .linear.stored import LinearModel
 
 # The bits of a split's `decision_type`.
-_CATEGORICAL, _MISSING_LEFT, _NAN_IS_MISSING = 1, 2, 8
+_CATEGORICAL = 1
+_MISSING_LEFT = 2
+_NAN_IS_MISSING = 8
+
 _WORD = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Line:
+    column: int
+    intercept: float
+    slope: float
 
 
 @dataclass(frozen=True)
 class _Leaf:
-    """`value` if the column is missing, and otherwise intercept + slope·column if there is a `line`."""
+    """A leaf with a `line` gives intercept + slope·column, and `value` only if that column is missing."""
 
     value: float
-    line: tuple[int, float, float] | None = None
-    """The column, the intercept and the slope."""
+    line: _Line | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,9 +143,9 @@ def _boosted_trees(model: BoostedModel) -> Iterator[_Leaf | _Split]:
     return map(branch, trees.roots, offsets)
 
 
-def _linear_trees(encoder: TableEncoder, model: Any) -> Iterator[_Leaf | _Split]:
+def _linear_trees(encoder: TableEncoder, model: LinearModel) -> Iterator[_Leaf | _Split]:
     coefficients = np.atleast_2d(model.coef_)
-    if len(coefficients) > 1 and model.multi_class_ == "ovr":
+    if len(coefficients) > 1 and getattr(model, "multi_class_", None) == "ovr":
         raise ValueError("LightGBM would give other probabilities for a model of each class against the rest.")
     yield from map(_Leaf, np.atleast_1d(model.intercept_) + logit(getattr(model, "threshold", 0.5)))
     places = feature_slices(encoder.columns).values()
@@ -144,7 +154,8 @@ def _linear_trees(encoder: TableEncoder, model: Any) -> Iterator[_Leaf | _Split]
             mark = weights[place.stop] if column.indicator else 0.0
             if isinstance(column, Numbers):
                 slope = weights[place.start] / column.scale
-                yield _Leaf(slope * (column.mean - column.centre) + mark, (position, -slope * column.centre, slope))
+                line = _Line(column=position, intercept=-slope * column.centre, slope=slope)
+                yield _Leaf(slope * (column.mean - column.centre) + mark, line)
             else:
                 effects = np.r_[0.0, weights[place]]
                 yield _label_tree(position, np.arange(len(effects)), effects, effects @ column.shares + mark)
@@ -171,7 +182,9 @@ def _tree(root: _Leaf | _Split, columns: _Columns) -> dict[str, object]:
     splits = [node for node in nodes if isinstance(node, _Split)]
     leaves = [node for node in nodes if isinstance(node, _Leaf)]
     number = {id(node): k for k, node in enumerate(splits)} | {id(node): ~k for k, node in enumerate(leaves)}
-    thresholds, kinds, words, boundaries = [], [], [], [0]
+    thresholds, kinds = [], []
+    words: list[int] = []
+    boundaries = [0]  # Of each set of labels, among the words.
     for split in splits:
         if split.codes is None:
             thresholds.append(split.threshold)
@@ -193,10 +206,14 @@ def _tree(root: _Leaf | _Split, columns: _Columns) -> dict[str, object]:
     }
     if words:
         entries |= {"cat_boundaries": _listed(boundaries), "cat_threshold": _listed(words)}
-    if isinstance(root, _Leaf) and root.line:
-        column, intercept, slope = root.line
-        line = {"leaf_const": intercept, "num_features": 1, "leaf_features": column, "leaf_coeff": slope}
-        return entries | {"is_linear": 1, **line, "shrinkage": 1}
+    if isinstance(root, _Leaf) and (line := root.line):
+        terms = {
+            "leaf_const": line.intercept,
+            "num_features": 1,
+            "leaf_features": line.column,
+            "leaf_coeff": line.slope,
+        }
+        return entries | {"is_linear": 1, **terms, "shrinkage": 1}
     return entries | {"is_linear": 0, "shrinkage": 1}
 
 

@@ -47,14 +47,14 @@ class Linear:
         self._table = table = rows.table
         self._rng = np.random.default_rng(settings.seed)
         self.model = linear_model.estimator(table, settings)
-        self._examples = Examples(linear_model.read_whole(table, self.model).features, rows.targets)
-        self.notes = linear_model.fit_whole(table, self.model, self._examples, automatic_ridge=settings.ridge == "auto")
+        self.examples = Examples(linear_model.read_whole(table, self.model).features, rows.targets)
+        self.notes = linear_model.fit_whole(table, self.model, self.examples, automatic_ridge=settings.ridge == "auto")
 
     def doubts(self) -> list[str]:
-        return linear_model.doubts_about(self._table, self.model, self._examples, None)
+        return linear_model.doubts_about(self._table, self.model, self.examples, None)
 
     def refit(self, rows: Mask, *, retune: bool) -> BaseEstimator:
-        return clone(self.model).fit(*self._examples.take(rows))
+        return clone(self.model).fit(*self.examples.take(rows))
 
     def ordinary(self, rows: Mask) -> BaseEstimator:
         return ordinary_model(self.model, *self._training_and_sample(rows), self._rng)
@@ -63,7 +63,7 @@ class Linear:
         return model_without(self.model.attacked_, self.model, *self._training_and_sample(rows), self._rng)
 
     def _training_and_sample(self, rows: Mask) -> tuple[Examples, Examples]:
-        training = self._examples.take(rows)
+        training = self.examples.take(rows)
         return training, tuning_sample(training, bool(self._table.classes), self._rng)
 
 
@@ -101,9 +101,8 @@ class Boosting:
         return clone(self.model).set_params(radius=0.0).fit(self._frame[rows], self._targets[rows])
 
     def without(self, rows: Mask) -> BaseEstimator:
-        blanked = self._frame[rows].copy()
-        blanked.loc[:, self.model.attacked_] = blanked.loc[:, self.model.attacked_].mask(lambda cells: cells == cells)
-        return clone(self.model).set_params(radius=0.0).fit(blanked, self._targets[rows])
+        blanked = self._frame.mask(np.broadcast_to(self.model.attacked_, self._frame.shape))
+        return clone(self.model).set_params(radius=0.0).fit(blanked[rows], self._targets[rows])
 
 
 CONTENDERS: dict[str, type[Linear | Boosting]] = {"linear": Linear, "boosting": Boosting}

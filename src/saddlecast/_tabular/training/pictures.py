@@ -51,7 +51,9 @@ def errors(fit: TableFit, comparison: Comparison) -> Figure:
 
 def coefficients(fit: TableFit, order: np.ndarray) -> Figure:
     """The first few features in `order`, with one mark for each score."""
-    table, values, shown = fit.table, np.atleast_2d(fit.model.coef_), order[:_BARS]
+    table = fit.table
+    values = np.atleast_2d(fit.model.coef_)
+    shown = order[:_BARS]
     sizes = np.abs(values[:, shown]).max(axis=0)
     shown = shown[sizes > _LEAST_BAR * sizes[0]]
     figure, (ax,) = panels(height=1.1 + 0.22 * len(shown))

@@ -27,6 +27,8 @@ def report(fit: TableFit) -> Page:
             _probability_section(fit, comparison),
             _rows_section(fit, comparison),
         ]
+    if fit.more_rows:
+        sections.append(fit.more_rows.section())
     sections += _tree_sections(fit) if fit.kind == "boosting" else _coefficient_sections(fit)
     sections += [_method_section(fit), _table_section(fit)]
     title = f"A robust model of {table.target.name}, from {table.name}"

@@ -1,6 +1,7 @@
 """Trains a robust model on a table, and measures it on rows that it has not seen."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from saddlecast._core.checks import require_memory
 from saddlecast._core.outcome import SaddlecastWarning
 from saddlecast._core.phrases import listing
+from saddlecast._io.more_rows import MoreRows
 from saddlecast._io.tables.encoding import Numbers, class_values, target_values
 from saddlecast._io.tables.sources.base import Mask
 from saddlecast._io.tables.table import Examples
@@ -25,8 +27,9 @@ from . import linear_model
 from .baselines import stratified_ranks
 from .choosing import FEWEST_ROWS_TO_CHOOSE, Choice, choose
 from .comparison import FEWEST_ROWS, Comparison, compare
-from .contenders import CONTENDERS
+from .contenders import CONTENDERS, Contender, Linear
 from .held_out import HeldOut, ThreatenedRows
+from .more_rows import beside_trees, more_rows
 from .rivals import compare_under_threat
 from .settings import Settings
 from .sparse_rows import SparseHeldOut
@@ -48,6 +51,8 @@ class TableFit:
     """Warnings about the model, as sentences."""
     notes: list[str]
     """Routine remarks on it."""
+    more_rows: MoreRows | None
+    """What a larger table would gain, unless no rows were held out."""
     choice: Choice | None = None
     automatic_radius: bool = False
     streamed: bool = False
@@ -104,6 +109,7 @@ def _within_norm(table: TrainingTable, settings: Settings) -> TableFit:
         on_training_rows=own,
         doubts=linear_model.doubts_about(table, model, seen, comparison),
         notes=notes,
+        more_rows=more_rows(model, seen, rows=table.row_count, seed=settings.seed) if comparison else None,
         automatic_radius=settings.radius == "auto",
         streamed=streamed,
     )
@@ -114,7 +120,9 @@ def _under_threat(table: TrainingTable, settings: Settings) -> TableFit:
     rng = np.random.default_rng(settings.seed)
     rows = _raw_rows(table)
     only_linear = _why_only_linear(table, settings) if settings.model == "auto" else ""
-    kinds = ["linear"] if only_linear else list(CONTENDERS) if settings.model == "auto" else [settings.model]
+    kinds = [settings.model]
+    if settings.model == "auto":
+        kinds = ["linear"] if only_linear else list(CONTENDERS)
     contenders = {kind: CONTENDERS[kind](rows, settings) for kind in kinds}
     choice = choose(contenders, rows, settings.seed) if len(kinds) > 1 else None
     chosen = choice.kind if choice else kinds[0]
@@ -132,8 +140,17 @@ def _under_threat(table: TrainingTable, settings: Settings) -> TableFit:
         on_training_rows=own,
         doubts=winner.doubts(),
         notes=[*notes, *winner.notes, *_note_on_gaps(table)],
+        more_rows=None if held is None else _more_rows_under_threat(contenders, chosen, settings.seed),
         choice=choice,
     )
+
+
+def _more_rows_under_threat(contenders: Mapping[str, Contender], chosen: str, seed: int) -> MoreRows:
+    linear = contenders.get("linear")
+    if not isinstance(linear, Linear):
+        return beside_trees(None)
+    estimate = more_rows(linear.model, linear.examples, rows=len(linear.examples.targets), seed=seed)
+    return estimate if chosen == "linear" else beside_trees(estimate)
 
 
 def _why_only_linear(table: TrainingTable, settings: Settings) -> str:

@@ -23,7 +23,8 @@ def summary(fit: TableFit) -> str:
         if by_class := comparison.robust.class_metrics:
             paragraphs.append(class_table(*by_class, "").text)
         paragraphs.append(difference(fit, comparison))
-    return "\n".join(["\n\n".join(paragraphs), *shortfalls(fit)])
+    result = "\n".join(["\n\n".join(paragraphs), *shortfalls(fit)])
+    return f"{result}\n\n{fit.more_rows.sentence}" if fit.more_rows else result
 
 
 def description(fit: TableFit) -> list[str]:

@@ -80,7 +80,9 @@ class Boxes:
     @classmethod
     def of(cls, columns: Iterator[Interval | Labels]) -> Self:
         """Choose the bins, and fill them."""
-        features, ends, cells = [], [], []
+        features: list[Feature] = []
+        ends: list[tuple[int, int]] = []
+        cells: list[Bytes] = []
         for position, column in enumerate(columns):
             binned = _numbers(position, column) if isinstance(column, Interval) else _category(position, column)
             for feature, low, high in binned:

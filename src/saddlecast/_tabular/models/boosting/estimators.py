@@ -66,7 +66,7 @@ class BoostedModel(BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "ensemble_")
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
 
         Args:
@@ -108,13 +108,13 @@ class BoostedModel(BaseEstimator, ABC):
         self.training_record_ = TrainingRecord.of(X)
         return self
 
-    def matrix(self, X: Any) -> Array:
+    def matrix(self, X: ArrayLike) -> Array:
         """The rows as `ensemble_` takes them: numbers as they are, and labels as their positions in `labels_`."""
         check_is_fitted(self)
         return as_matrix(self._frame(X, reset=False), self.labels_)
 
     def robust_score(
-        self, X: Any, y: ArrayLike, *, radius: float | None = None, sample_weight: ArrayLike | None = None
+        self, X: ArrayLike, y: ArrayLike, *, radius: float | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
         """`score` under the strongest attack of this radius, by default `radius_`, as `audit` finds it."""
         from saddlecast._tabular.audit.auditing import audit
@@ -127,11 +127,11 @@ class BoostedModel(BaseEstimator, ABC):
     @abstractmethod
     def _targets(self, y: np.ndarray, weights: Array) -> Targets: ...
 
-    def _scores(self, X: Any) -> Array:
+    def _scores(self, X: ArrayLike) -> Array:
         matrix = self.matrix(X)
         return self.ensemble_.predict(matrix)
 
-    def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
+    def _frame(self, X: ArrayLike, *, reset: bool) -> pd.DataFrame:
         """X with its columns' own types, after scikit-learn's checks of its shape and names."""
         table = X.to_pandas() if hasattr(X, "to_pandas") else X
         if isinstance(table, pd.DataFrame) and not table.empty:
@@ -195,7 +195,7 @@ class AdversarialBoostingRegressor(RegressorMixin, BoostedModel):
         True
     """
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: ArrayLike) -> Array:
         """The sum of the trees for each row."""
         return self._scores(X)[:, 0]
 
@@ -234,26 +234,26 @@ class AdversarialBoostingClassifier(ClassifierMixin, BoostedModel):
     class_weight: Mapping[Any, float] | str | None = None
     threshold: float | None = None
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: ArrayLike) -> Array:
         """The scores: for two classes one a row, positive for `classes_[1]`; for more, one a class."""
         scores = self._scores(X)
         return scores if scores.shape[1] > 1 else scores[:, 0] - logit(self.threshold or 0.5)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The class with the highest score."""
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
 
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, without underflow."""
         scores = self._scores(X)
         return log_softmax(scores, axis=1) if scores.shape[1] > 1 else log_expit(np.hstack([-scores, scores]))
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: ArrayLike) -> Array:
         """The probability of each class."""
         return np.exp(self.predict_log_proba(X))
 
-    def certified_radius(self, X: Any) -> Array:
+    def certified_radius(self, X: ArrayLike) -> Array:
         """For each row, a radius that an attack needs to change its prediction, or `inf` if none can.
 
         It is where the bound that training uses would change the class, so the least such attack may be larger.

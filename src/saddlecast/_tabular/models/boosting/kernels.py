@@ -122,7 +122,9 @@ def update_histograms(
     def add(row: int, node: int, sign: float) -> None:
         gradient, curvature = sign * terms[GRADIENT, row], sign * terms[CURVATURE, row]
         weight = sign * terms[WEIGHT, row]
-        bins, cell, offset = cells[row], slots.cell[int(wants_high[row])], node * width
+        bins = cells[row]
+        cell = slots.cell[int(wants_high[row])]
+        offset = node * width
         for slot in range(np.uint64(begin), np.uint64(end)):
             position = offset + slots.start[slot] + bins[np.uint64(cell[slot])]
             _add_to_bin(histograms, position, gradient, curvature, weight)

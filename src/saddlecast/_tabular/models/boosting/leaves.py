@@ -64,7 +64,8 @@ def _fill_reach(nodes: Nodes, cells: Bytes, ends: Integers, start: int, reach: M
         low = cells[ends[feature, 0]][start : start + _BLOCK]
         high = cells[ends[feature, 1]][start : start + _BLOCK]
         first, last = np.uint8(nodes.first[node]), np.uint8(nodes.last[node])
-        here, left, right = reach[node], reach[2 * node], reach[2 * node + 1]
+        here = reach[node]
+        left, right = reach[2 * node], reach[2 * node + 1]
         for i in range(len(low)):
             left[i] = here[i] & (low[i] <= last) & (high[i] >= first)
             right[i] = here[i] & ((low[i] < first) | (high[i] > last))
@@ -137,7 +138,8 @@ def _share_out(groups: Groups, count: int, ridge: float) -> Array:
     for sweep in range(_SWEEPS):
         moved = 0.0
         for group in range(len(groups.reach)):
-            reach, side, share = groups.reach[group], groups.side[group], shares[group]
+            reach, side = groups.reach[group], groups.side[group]
+            share = shares[group]
             own_gradient, own_curvature = groups.gradient[group], groups.curvature[group]
             has_one_leaf = reach & (reach - _ONE) == 0
             if own_curvature == 0 or (sweep > 0 and has_one_leaf):
