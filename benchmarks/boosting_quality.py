@@ -193,16 +193,12 @@ def measure(name, case):
         rows, options = case.X.iloc[seen].assign(y=case.y[seen]), {"missing": "indicator", "holdout": 0}
         began = time.process_time()
         chosen = sc.train_table(rows, target="y", threat=case.threat, **options)
-        fold = {"seconds": time.process_time() - began, "trees": chosen.kind == "boosting", "exact": True}
-        other_kind = "linear" if fold["trees"] else "boosting"
-        for trained in chosen, sc.train_table(rows, target="y", threat=case.threat, model=other_kind, **options):
-            found = sc.audit(trained.model, case.X.iloc[held], case.y[held], time_limit=60)
-            fold[trained.kind] = found.robust_auc
-            fold["exact"] &= found.exact
+        fold = {"seconds": time.process_time() - began, "trees": chosen.kind == "boosting"}
+        found = sc.audit(chosen.model, case.X.iloc[held], case.y[held], time_limit=60)
         recipe = roc_auc_score(case.y[held], monotone_recipe(case, seen, held))
-        folds.append(fold | {"default": fold[chosen.kind], "recipe": recipe, "lead": fold[chosen.kind] - recipe})
-    folds = pd.DataFrame(folds)
-    aucs = " | ".join(f"{folds[one].mean():.3f}" for one in ("recipe", "linear", "boosting", "default"))
+        folds.append(fold | {"clean": found.auc, "default": found.robust_auc, "exact": found.exact, "recipe": recipe})
+    folds = pd.DataFrame(folds).eval("lead = default - recipe")
+    aucs = " | ".join(f"{folds[one].mean():.3f}" for one in ("recipe", "default", "clean"))
     lead = f"{folds.lead.mean():+.3f} ± {folds.lead.sem():.3f}"
     unproved = "" if folds.exact.all() else " not all proved"
     print(
@@ -220,7 +216,7 @@ def main():
     if arguments.mnist:
         cases["digits"] = lambda: twos_and_sixes(arguments.mnist)
     warnings.simplefilter("ignore", sc.SaddlecastWarning)
-    print("| table | rows | recipe | linear | boosting | default | lead | folds with trees | CPU seconds |")
+    print("| table | rows | recipe | default | its clean AUC | lead | folds with trees | CPU seconds |")
     leads = {name: measure(name, cases[name]()) for name in arguments.tables or cases}
     tuning = {one.__name__ for one in TUNING}
     for title, names in ("all", set(leads)), ("not used for tuning", set(leads) - tuning):

@@ -1,5 +1,6 @@
 """The kinds of model that can be trained against a threat. Each is fitted to all rows, and again to some on request."""
 
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from saddlecast._io.tables.sources.base import Mask
 from saddlecast._io.tables.table import Examples
 from saddlecast._tabular.models.boosting.estimators import AdversarialBoostingClassifier, AdversarialBoostingRegressor
 from saddlecast._tabular.models.decisions import class_weights, second_class_threshold
+from saddlecast._tabular.models.linear.stored import LinearModel
 from saddlecast._tabular.threats import refuse_norm
 
 from . import linear_model
@@ -18,6 +20,11 @@ from .baselines import model_without, ordinary_model
 from .comparison import tuning_sample
 from .held_out import ThreatenedRows
 from .settings import Settings
+from .validation import fold_losses
+
+_RIDGES = 8, 40, 200, 1000  # Times 1/rows: normal priors on the scaled weights, with deviations from 0.35 to 0.03.
+_ROWS_A_FEATURE = 1000  # Heuristic: with more, no such prior makes a difference.
+_TRIAL_GAP = 1e-4
 
 
 class Contender(Protocol):
@@ -41,26 +48,52 @@ class Contender(Protocol):
 
 
 class Linear:
-    """The certified linear model of the table's features."""
+    """The certified linear model of the table's features. Beside tuned trees, it gets a tuned ridge."""
 
     def __init__(self, rows: ThreatenedRows, settings: Settings) -> None:
         self._table = table = rows.table
+        self._rows = rows
+        self._seed = settings.seed
         self._rng = np.random.default_rng(settings.seed)
         self.model = linear_model.estimator(table, settings)
         self.examples = Examples(linear_model.read_whole(table, self.model).features, rows.targets)
         self.notes = linear_model.fit_whole(table, self.model, self.examples, automatic_ridge=settings.ridge == "auto")
+        self._least_ridge = self.model.ridge
+        rows_a_feature = table.row_count / len(table.feature_names)
+        self._is_tuned = settings.model == "auto" and rows_a_feature < _ROWS_A_FEATURE
+        if self._is_tuned and (ridge := self._best_ridge(np.ones(table.row_count, bool))) != self._least_ridge:
+            refitted = linear_model.fit_whole(
+                table, self.model.set_params(ridge=ridge), self.examples, automatic_ridge=False
+            )
+            self.notes = [f"Held-out folds chose a ridge of {ridge:.3g}. --ridge sets another.", *refitted]
 
     def doubts(self) -> list[str]:
         return linear_model.doubts_about(self._table, self.model, self.examples, None)
 
     def refit(self, rows: Mask, *, retune: bool) -> BaseEstimator:
-        return clone(self.model).fit(*self.examples.take(rows))
+        ridge = self._best_ridge(rows) if retune and self._is_tuned else self.model.ridge
+        return clone(self.model).set_params(ridge=ridge).fit(*self.examples.take(rows))
 
     def ordinary(self, rows: Mask) -> BaseEstimator:
         return ordinary_model(self.model, *self._training_and_sample(rows), self._rng)
 
     def without(self, rows: Mask) -> BaseEstimator:
         return model_without(self.model.attacked_, self.model, *self._training_and_sample(rows), self._rng)
+
+    def _best_ridge(self, rows: Mask) -> float:
+        """Raise the ridge for as long as that lowers the worst-case loss in folds of these rows."""
+        examples, raw = self.examples.take(rows), self._rows.take(rows)
+
+        def fit(ridge: float, seen: Mask) -> LinearModel:
+            return clone(self.model).set_params(ridge=ridge, tol=_TRIAL_GAP).fit(*examples.take(seen))
+
+        best, least_loss = self._least_ridge, np.inf
+        for ridge in self._least_ridge, *(size / len(raw.targets) for size in _RIDGES):
+            loss = fold_losses(partial(fit, ridge), raw, self._seed).mean()
+            if loss >= least_loss:
+                break
+            best, least_loss = ridge, loss
+        return best
 
     def _training_and_sample(self, rows: Mask) -> tuple[Examples, Examples]:
         training = self.examples.take(rows)

@@ -128,6 +128,7 @@ def train_table(
         radius: The attack's size in standard deviations, or a factor on the threat's amounts. `"auto"` is small, or 1.
         norm: `"l2"`, which is the default, or `"linf"`. A threat needs none.
         ridge: Adds ½·ridge·‖w‖² on the scaled columns. `"auto"` is 0, or 1/rows if a rare label needs restraining.
+            Where the kind of model is chosen, the folds choose the ridge too.
         multi_class: `"multinomial"`, which is the default for the exact solver, or `"ovr"`.
         class_weight: `"balanced"`, or a weight for some classes, as in `{"bad": 3}`.
         threshold: For two classes, the probability above which to predict the rarer, or a named one: `{"bad": 0.3}`.

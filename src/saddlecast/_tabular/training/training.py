@@ -120,9 +120,9 @@ def _under_threat(table: TrainingTable, settings: Settings) -> TableFit:
     rng = np.random.default_rng(settings.seed)
     rows = _raw_rows(table)
     only_linear = _why_only_linear(table, settings) if settings.model == "auto" else ""
-    kinds = [settings.model]
-    if settings.model == "auto":
-        kinds = ["linear"] if only_linear else list(CONTENDERS)
+    if only_linear:
+        settings = replace(settings, model="linear")
+    kinds = list(CONTENDERS) if settings.model == "auto" else [settings.model]
     contenders = {kind: CONTENDERS[kind](rows, settings) for kind in kinds}
     choice = choose(contenders, rows, settings.seed) if len(kinds) > 1 else None
     chosen = choice.kind if choice else kinds[0]
