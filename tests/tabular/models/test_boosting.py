@@ -226,6 +226,7 @@ def test_the_model_depends_on_neither_threads_nor_units_and_survives_pickling(mo
         ({"threat": {"a": 1}}, {}, "must be a saddlecast.Threat"),
         ({"threat": sc.Threat({"aa": 1})}, {}, "Did you mean 'a'"),
         ({"threat": sc.Threat({"c": "any"})}, {}, "holds numbers"),
+        ({"threat": sc.Threat({"c": 500})}, {"c": np.resize([-1.0, 1.0], 30)}, "remove the scaler"),
         ({}, {"c": np.inf}, "'c' of X holds infinity"),
         ({}, {"c": pd.Timestamp(0)}, "'c' of X holds datetime"),
     ],

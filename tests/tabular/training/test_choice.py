@@ -12,7 +12,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import saddlecast as sc
 from saddlecast._tabular.models.model_file import as_pipeline, save_model
-from saddlecast._tabular.training.outcomes import ProbabilityFigures
+from saddlecast._tabular.training.outcomes import ProbabilityFigures, standard_error
+from saddlecast._tabular.training.validation import auc_terms
 
 THREAT = sc.Threat({"age": 2, "home": ["own"]})
 TOML = '[columns]\nage = 2\nhome = ["own"]\n'
@@ -72,6 +73,15 @@ def test_the_held_out_figures_are_those_of_the_worst_of_all_moves(trained, loans
     assert figures.error["robust", "attacked"] == pytest.approx(np.mean((worst > 0.5) != good))
     assert figures.log_loss["without_attacked_columns"].nunique() == 1
     assert comparison.model.training_record_.rows == len(loans) - len(held)
+
+
+def test_the_terms_of_an_auc_give_its_value_and_its_spread_over_fresh_rows():
+    rng = np.random.default_rng(0)
+    positive = np.arange(400) < 60
+    scores = np.round(positive + rng.normal(size=(400, 400)))
+    terms = np.array([auc_terms(one, positive) for one in scores])
+    assert terms[0].mean() == pytest.approx(roc_auc_score(positive, scores[0]))
+    assert np.mean([standard_error(one) for one in terms]) == pytest.approx(terms.mean(axis=1).std(), rel=0.1)
 
 
 def test_calibration_is_the_mean_gap_between_stated_and_observed():

@@ -20,7 +20,7 @@ from .baselines import model_without, ordinary_model
 from .comparison import tuning_sample
 from .held_out import ThreatenedRows
 from .settings import Settings
-from .validation import fold_losses
+from .validation import in_folds, losses
 
 _RIDGES = 8, 40, 200, 1000  # Times 1/rows: normal priors on the scaled weights, with deviations from 0.35 to 0.03.
 _ROWS_A_FEATURE = 1000  # Heuristic: with more, no such prior makes a difference.
@@ -89,7 +89,7 @@ class Linear:
 
         best, least_loss = self._least_ridge, np.inf
         for ridge in self._least_ridge, *(size / len(raw.targets) for size in _RIDGES):
-            loss = fold_losses(partial(fit, ridge), raw, self._seed).mean()
+            loss = in_folds(losses, partial(fit, ridge), raw, self._seed).mean()
             if loss >= least_loss:
                 break
             best, least_loss = ridge, loss
@@ -115,7 +115,7 @@ class Boosting:
         self._frame = pd.DataFrame({role.name: _for_trees(role, rows.frame[role.name]) for role in table.columns})
         self._targets = rows.targets
         estimator = AdversarialBoostingClassifier if table.classes else AdversarialBoostingRegressor
-        self.model = estimator(**options).fit(self._frame, self._targets)
+        self.model = estimator(**options).fit(self._frame, self._targets, check_units=False)
         self.notes = []
         if (table.threat.max_changes or np.inf) < len(table.threat.columns):
             self.notes.append(
@@ -128,14 +128,18 @@ class Boosting:
 
     def refit(self, rows: Mask, *, retune: bool) -> BaseEstimator:
         size = {} if retune else {"n_estimators": self.model.n_estimators_, "max_depth": self.model.max_depth_}
-        return clone(self.model).set_params(**size).fit(self._frame[rows], self._targets[rows])
+        return self._fit(self._frame, rows, **size)
 
     def ordinary(self, rows: Mask) -> BaseEstimator:
-        return clone(self.model).set_params(radius=0.0).fit(self._frame[rows], self._targets[rows])
+        return self._fit(self._frame, rows, radius=0.0)
 
     def without(self, rows: Mask) -> BaseEstimator:
         blanked = self._frame.mask(np.broadcast_to(self.model.attacked_, self._frame.shape))
-        return clone(self.model).set_params(radius=0.0).fit(blanked[rows], self._targets[rows])
+        return self._fit(blanked, rows, radius=0.0)
+
+    def _fit(self, frame: pd.DataFrame, rows: Mask, **changes: float) -> BaseEstimator:
+        """The threat is in the units of the user's own file, even if those are standard deviations."""
+        return clone(self.model).set_params(**changes).fit(frame[rows], self._targets[rows], check_units=False)
 
 
 CONTENDERS: dict[str, type[Linear | Boosting]] = {"linear": Linear, "boosting": Boosting}

@@ -123,7 +123,7 @@ def train_table(
         data: A DataFrame, or a table's file.
         target: The column to predict.
         threat: What an attacker may do, or its TOML file. Without one, every numeric column may move within `norm`.
-        model: `"linear"`, `"boosting"`, or `"auto"`, which takes whichever has the lower worst-case loss on held-out
+        model: `"linear"`, `"boosting"`, or `"auto"`, which takes whichever does better under attack on held-out
             folds, and the linear model in a tie. Without a threat, or with `ridge` or `multi_class`, it is linear.
         radius: The attack's size in standard deviations, or a factor on the threat's amounts. `"auto"` is small, or 1.
         norm: `"l2"`, which is the default, or `"linf"`. A threat needs none.

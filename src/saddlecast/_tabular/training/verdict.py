@@ -60,12 +60,13 @@ def choice(fit: TableFit) -> str:
         return ""
     losses, chosen = fit.choice.losses, fit.choice.kind
     other = min((kind for kind in losses if kind != chosen), key=losses.__getitem__)
-    tie = ", a tie that goes to the simpler model" if losses[other] < losses[chosen] else ""
+    tie = ". That is a tie, which goes to the simpler model" if losses[other] < losses[chosen] else ""
+    name = {0: "squared error", 2: "AUC"}.get(len(fit.table.classes), "log-loss")
+    ours, theirs = (number(1 - losses[kind] if name == "AUC" else losses[kind]) for kind in (chosen, other))
+    error = number(float(f"{fit.choice.standard_error:.2g}"))
     return (
-        f"Chosen: robust {KIND_NAMES[chosen]}. In held-out folds its worst-case "
-        f"{'log-loss' if fit.table.classes else 'squared error'} is {number(losses[chosen])}, against "
-        f"{number(losses[other])} for robust {KIND_NAMES[other]} "
-        f"(standard error {number(float(f'{fit.choice.standard_error:.2g}'))}){tie}."
+        f"Chosen: robust {KIND_NAMES[chosen]}. In held-out folds its worst-case {name} is {ours}, and the "
+        f"other kind's {theirs}, with a standard error of {error}{tie}."
     )
 
 

@@ -66,13 +66,17 @@ class BoostedModel(BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "ensemble_")
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, check_units: bool = True
+    ) -> Self:
         """Fit the model.
 
         Args:
             X: The rows, as an array or a DataFrame, which may have text and categories. NaN is a missing value.
             y: One target or label a row.
             sample_weight: A weight for each row. A row of weight 0 is left out.
+            check_units: Whether to refuse a column that has been through a scaler, if the threat's amounts for it make
+                sense only before that.
         """
         from .bins import Boxes
         from .boosting import Rows
@@ -90,6 +94,8 @@ class BoostedModel(BaseEstimator, ABC):
         names = list(X.columns) if hasattr(X, "columns") else frame.shape[1]
         labels = find_labels(frame, names, self.threat)
         attack = BoxAttack.of(self.threat, names, labels)
+        if self.threat is not None and check_units:
+            attack.refuse_scaled_columns(frame)
         targets = self._targets(y, _evidence(row_weights(sample_weight, len(y))))
         attacking = attacking_rows(self.threat and self.threat.attackers, y, getattr(self, "classes_", None))
         kept = targets.weights > 0

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pandas.api.types import is_numeric_dtype
 
 from saddlecast._core.checks import Array
+from saddlecast._tabular.models.linear.units import refuse_scaled_column
 from saddlecast._tabular.threats import Amount, Move, Switch, Threat, resolve
 from saddlecast._tabular.threats.resolved import positions
 
@@ -94,6 +95,11 @@ class BoxAttack:
     def columns(self, width: int) -> Mask:
         """Which columns it names."""
         return np.isin(np.arange(width), [*self.moves, *self.switches])
+
+    def refuse_scaled_columns(self, frame: pd.DataFrame) -> None:
+        for position, move in self.moves.items():
+            values = _values(frame.iloc[:, position], None)
+            refuse_scaled_column(frame.columns[position], values[~np.isnan(values)], move)
 
     def reaches(
         self, frame: pd.DataFrame, labels: KnownLabels, radius: float, attacking: Mask
