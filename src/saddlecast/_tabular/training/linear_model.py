@@ -67,7 +67,7 @@ def estimator(table: TrainingTable, settings: Settings) -> LinearModel:
     if settings.multi_class is not None:
         choice("multi_class", settings.multi_class, ("multinomial", "ovr"))
     if len(table.classes) > 2:
-        options["multi_class"] = settings.multi_class or ("ovr" if settings.solver == "sgd" else "multinomial")
+        options["multi_class"] = settings.multi_class or "auto"
     if settings.class_weight is not None:
         options["class_weight"] = class_weights(table, settings.class_weight)
     if settings.threshold is not None:

@@ -173,3 +173,19 @@ def test_a_model_that_is_too_wide_is_refused_at_once():
     X = sparse.eye_array(7000, format="csr")
     with pytest.raises(ValueError, match="at most 6,000 coefficients"):
         AdversarialRegressor(threat=Threat({0: 1, 1: 1}, max_changes=1)).fit(X, np.arange(7000))
+
+
+def test_a_large_model_is_fitted_against_the_rest_by_default(monkeypatch):
+    X, y, rules, attackers = counted_case(0, AdversarialClassifier, 3)
+    monkeypatch.setattr("saddlecast._tabular.models.linear.multinomial_fitter._MOST_MIXED_WORK", 1000)
+    model = AdversarialClassifier(threat=Threat(rules, attackers)).fit(X, y)
+    assert (model.multi_class_, model.status_) == ("ovr", "converged")
+
+
+@pytest.mark.parametrize("difference", [1e-3, 1e-5, 1e-8])
+def test_nearly_repeated_columns_keep_the_optimum(difference):
+    X, y = table(AdversarialClassifier, 100, 4)
+    model = AdversarialClassifier(1, threat=Threat({2: 0.2, 3: 0.2}, max_changes=1))
+    expected = model.fit(X, y).objective_
+    X[:, 1] = X[:, 0] + difference * X[:, 1]
+    assert model.fit(X, y).objective_ == pytest.approx(expected, rel=1e-6)

@@ -158,6 +158,7 @@ def test_bad_data_is_named():
         AdversarialClassifier().fit(X, y)
 
 
+@pytest.mark.slow
 def test_exact_fit_does_not_load_the_compiler():
     fit = "import sys, saddlecast as sc; sc.AdversarialRegressor().fit([[0], [1], [3]], [0, 1, 2])"
     subprocess.run([sys.executable, "-c", f"{fit}; assert 'numba' not in sys.modules"], check=True)

@@ -85,6 +85,7 @@ def test_known_optimum(case):
     flaws=st.sets(st.sampled_from(["weights", "exempt", "copy", "constant", "scales", "offsets", "sparse"])),
     seed=st.integers(0, 10**6),
 )
+@pytest.mark.slow
 def test_random_problem_agrees_with_cvxpy(kind, norm, shape, radius, intercept, ridge, flaws, seed):
     rng = np.random.default_rng(seed)
     X, y = table(kind, *shape, seed=seed)
@@ -202,6 +203,7 @@ def test_columns_that_differ_by_rounding_are_collinear():
 @pytest.mark.parametrize(
     "case", ["exempt", "radius 0", "threat", "sparse", "intercept", "three", "tiny radius", "wide"]
 )
+@pytest.mark.slow
 def test_near_duplicate_columns_keep_the_gap_true(kind, difference, case):
     """Each table spans the same scores as a well-conditioned one, whose optimum the bound must not pass."""
     rng = np.random.default_rng(0)

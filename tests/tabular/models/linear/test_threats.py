@@ -30,6 +30,7 @@ def worst_predictions(model, X, y, rules, attackers, radius):
 
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_random_threat_agrees_with_cvxpy(kind, seed):
     case = random_case(seed, kind)
     weights = np.random.default_rng(seed).lognormal(size=80) if seed % 3 == 0 else None

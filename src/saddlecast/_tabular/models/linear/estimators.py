@@ -17,10 +17,8 @@ from . import evaluation as _evaluation
 from .base import AdversarialModel, ChunkContext, Targets
 from .fitters import ExactFitter
 from .inputs import TableLike, class_factors
-from .multinomial_fitter import MultinomialFitter
+from .multinomial_fitter import MultinomialFitter, is_affordable
 from .training import LinearFit, TrainingSet
-
-_MOST_PAIR_WEIGHTS = 10**7  # Classes² × columns. A multinomial fit of more takes about a gigabyte.
 
 
 class AdversarialRegressor(LinearRegressor, AdversarialModel):
@@ -101,7 +99,7 @@ class AdversarialClassifier(LinearClassifier, AdversarialModel):
         multi_class: For three or more classes. `"multinomial"` minimises the mean of
             log Σⱼ exp(scoreⱼ − score_y + δ‖wⱼ − w_y‖*), and counts 25 passes over the rows as one iteration. `"ovr"`
             fits each class against the rest, and `objective_` and `duality_gap_` are those of the sum. `"auto"` is
-            multinomial, except for SGD and where classes² × columns passes ten million.
+            multinomial, except for SGD and for very large models.
 
     Attributes:
         classes_: The labels, sorted.
@@ -148,7 +146,7 @@ class AdversarialClassifier(LinearClassifier, AdversarialModel):
         scores = len(training.targets)
         if self.multi_class != "auto":
             return scores > 1 and self.multi_class == "multinomial"
-        return scores > 1 and self.solver == "exact" and scores**2 * len(training.attacked) <= _MOST_PAIR_WEIGHTS
+        return scores > 1 and self.solver == "exact" and is_affordable(training)
 
     def _fitter(self, training: TrainingSet) -> ExactFitter:
         if self._is_multinomial(training):

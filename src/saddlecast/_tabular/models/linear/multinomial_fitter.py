@@ -10,10 +10,23 @@ from saddlecast._tabular.threats import EncodedThreat
 
 from .fitters import ExactFitter
 from .mixed_attack.solver import solve_mixed
-from .training import LinearFit
+from .training import LinearFit, TrainingSet
 from .under_threat.boxes import Boxes
 
 _PASSES_PER_ITERATION = 25  # A pass over the rows costs far less than an iteration of the interior-point method.
+_MOST_PAIR_WEIGHTS = 1e7  # Classes² × columns. A fit of more takes about a gigabyte.
+_MOST_MIXED_WORK = 5e10  # The operations of one Newton step against mixed attacks. A fit of more takes minutes.
+
+
+def is_affordable(training: TrainingSet) -> bool:
+    """Whether a multinomial fit is cheap enough to be the default."""
+    rows, columns = training.table.shape
+    classes = len(training.targets)
+    threat = training.threat
+    if threat is not None and (threat.groups or threat.max_changes is not None):
+        coefficients = classes * columns
+        return coefficients**2 * (rows + coefficients) <= _MOST_MIXED_WORK
+    return classes**2 * columns <= _MOST_PAIR_WEIGHTS
 
 
 class MultinomialFitter(ExactFitter):

@@ -74,6 +74,10 @@ class MixedProblem:
     sizes: Array
     """The size of each column, under attack too."""
 
+    @property
+    def is_regression(self) -> bool:
+        return self.sides[0].offsets is not None
+
     def evaluate(self, coefficients: Array, centre: Point | None = None, width: float = 0.0) -> Point:
         """By default the exact objective."""
         centres = [None] * len(self.sides) if centre is None else centre.plays

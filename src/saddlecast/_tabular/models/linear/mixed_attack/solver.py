@@ -3,10 +3,10 @@
 A round that is solved to rounding error has a feasible dual point, and so gives a bound.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from saddlecast._core.checks import Array, require_memory
 from saddlecast._solvers.design.matrix import DesignMatrix, dense
@@ -24,6 +24,7 @@ _MOST_COEFFICIENTS = 6000  # Each Newton step factorises a square matrix of this
 # All of these are tuned.
 _FIRST_WIDTH = 1.0
 _LEAST_WIDTH = 1e-4  # Below it, rounding errors in the mixtures would hide a feasible dual point.
+_LEAST_LEAD = 1e-3  # A regression's widths shrink with its errors, down to this size.
 _NARROWING = 0.3
 _ROUND_STEPS = 40
 _DAMPING = 0.1  # Times the gradient's length: the objective is linear in some directions.
@@ -58,9 +59,10 @@ def solve_mixed(
     plain = selection.problem
     scores = len(training.targets) if multinomial else 1
     _refuse_large(plain.design, scores, threat)
-    design = dense(plain.design.matrix)
-    if plain.design.intercept:
-        design = np.column_stack([design, np.ones(len(design))])
+    design = np.column_stack([dense(plain.design.matrix), np.ones((plain.design.height, int(plain.design.intercept)))])
+    free = ~plain.attacked & (plain.ridges == 0)
+    basis = _orthonormal_basis(design[:, free], plain.weights)
+    design[:, free] = design[:, free] @ basis
     table = dense(training.table)
 
     def side(rows: np.ndarray | slice, rivals: Array, offsets: Array | None = None) -> Side:
@@ -76,14 +78,22 @@ def solve_mixed(
         sides = [side(slice(None), np.array([[1.0], [-1.0]]), np.outer(plain.targets, [-1.0, 1.0]))]
 
     places = np.cumsum(selection.keep) - 1
-    sizes = plain.column_sizes.copy()
+    sizes = np.where(free, 1.0, plain.column_sizes)
     down, up = threat.distances(table[:, threat.moving], radius)
     sizes[places[threat.moving]] += np.sqrt(plain.weights @ (down + up) ** 2) / 2
     attacked = places[np.flatnonzero(threat.attacked)]
     problem = MixedProblem(sides, attacked, plain.ridges, np.where(sizes > 0, sizes, 1.0))
     found = _Rounds(problem, scores, stopping).solve()
-    coefficients = np.array([selection.postsolve(row) for row in found.coefficients])
-    return MixedSolution(coefficients, found.objective, found.bound, found.rounds, found.separable)
+    found.coefficients[:, free] = found.coefficients[:, free] @ basis.T
+    return replace(found, coefficients=np.array([selection.postsolve(row) for row in found.coefficients]))
+
+
+def _orthonormal_basis(columns: Array, weights: Array) -> Array:
+    """The combinations of independent columns that are orthonormal. Damped steps would crawl along correlated ones."""
+    if columns.size == 0:
+        return np.zeros((0, 0))
+    triangle = np.linalg.qr(np.sqrt(weights)[:, None] * columns, mode="r")
+    return solve_triangular(triangle, np.eye(len(triangle)))
 
 
 def _refuse_large(design: DesignMatrix, scores: int, threat: EncodedThreat) -> None:
@@ -135,7 +145,8 @@ class _Rounds:
                 break
             centre = point
             coefficients = point.coefficients
-            width = max(_NARROWING * width, _LEAST_WIDTH)
+            lead_size = min(np.sqrt(2 * self._best.value), 1.0) if problem.is_regression else 1.0
+            width = max(_NARROWING * width, _LEAST_WIDTH * max(lead_size, _LEAST_LEAD))
         self._round_to_zero()
         return self._solution(rounds)
 
@@ -184,7 +195,7 @@ class _Rounds:
     def _is_separable(self) -> bool:
         """Whether some class wins on all its own rows, and loses to the true class on all the others."""
         problem = self._problem
-        if problem.ridges.any() or problem.sides[0].offsets is not None:
+        if problem.ridges.any() or problem.is_regression:
             return False
         mistaken = np.array(
             [np.insert((play.leads >= 0).any(axis=0), c, False) for c, play in enumerate(self._best.plays)]

@@ -11,7 +11,7 @@ from saddlecast._core.checks import Array
 from saddlecast._solvers.sgd.rates import checked_rates, rates_of_steps
 from saddlecast._solvers.sgd.streaming import descend_rows
 from saddlecast._tabular.models.linear.training import SGDSettings, TrainingSet
-from saddlecast.losses import as_loss
+from saddlecast.losses import Logistic, Squared
 from saddlecast.schedules import InverseTime, Piecewise
 
 from .coordinates import ColumnScaling
@@ -44,7 +44,8 @@ class SGDRun:
         self._loss = pilot.loss
         self._norm = pilot.norm
         self._scaling = scaling = ColumnScaling(pilot, self.radius, standardise=not self._given)
-        loss, norm = as_loss(pilot.loss.name), pilot.norm.name
+        loss = Squared() if pilot.loss.quadratic else Logistic()
+        norm = pilot.norm.name
         self._update = partial(descend_rows, loss=loss, radius=scaling.radius, norm=norm, attacked=scaling.attacked)
         self._iterates = np.zeros((len(pilot.targets), scaling.width))
         if not self._given:
