@@ -22,6 +22,7 @@ from saddlecast._io.style import ORANGE, axes_or_new, literal
 from .slices import Plane, best_points, one_slice
 
 _DIVERGED = "#d9d9d9"
+_MOST_TICKS = 6  # Up to this many values, each has its own tick.
 _SYMBOLS = {"radius": "radius δ", "learning_rate": "learning rate γ", "ridge": "ridge λ", "noise_std": "label noise η"}
 
 
@@ -127,6 +128,9 @@ class _Scale:
         axis.set_label_text(self.title)
         if not self.numeric:
             axis.set_ticks(self.centres, [literal(textwrap.fill(str(value), 18)) for value in self.values])
+        elif len(self.values) <= _MOST_TICKS:
+            axis.set_ticks(self.centres, [f"{value:.3g}" for value in self.centres])
+            axis.set_ticks([], minor=True)
         elif axis.get_scale() == "log":
             axis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter="")
 
