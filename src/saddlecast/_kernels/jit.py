@@ -9,6 +9,7 @@ a compiled function as an argument would be compiled afresh in every process.
 """
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -39,7 +40,8 @@ Lowering = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, list
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 _CACHE_LINE = 64  # In bytes.
-_CALLBACKS: list[CFunc] = []  # An address is good only while its callback lives.
+_COMPILING = threading.Lock()
+_CALLBACKS: dict[Callable[..., object], CFunc] = {}  # An address is good only while its callback lives.
 
 # Callers leave out the typing context, which the library's type keeps.
 intrinsic: Callable[[Callable[..., Lowering | None]], Callable[..., Any]] = numba.extending.intrinsic
@@ -108,16 +110,16 @@ def borrowed(typing_context: TypingContext, value: types.Type) -> Lowering:
     return value(value), generate
 
 
-@functools.cache
 def address_of(function: Callable[..., object], signature: Signature) -> int:
-    """Compile one of the package's own functions as a callback, and return the address that `caller` needs."""
-    _name_uniquely(function)
-    callback = CFunc(function, (signature.args, signature.return_type), {}, dict(OPTIONS))
-    attach_cache(callback, function, OPTIONS)
-    callback.compile()
-    _CALLBACKS.append(callback)
-    assert callback.address is not None
-    return callback.address
+    """Compile one of the package's own functions as a callback, once, and return the address that `caller` needs."""
+    with _COMPILING:
+        if function not in _CALLBACKS:
+            _name_uniquely(function)
+            callback = CFunc(function, (signature.args, signature.return_type), {}, dict(OPTIONS))
+            attach_cache(callback, function, OPTIONS)
+            callback.compile()
+            _CALLBACKS[function] = callback
+    return cast(int, _CALLBACKS[function].address)
 
 
 def caller(signature: Signature) -> Callable[[int, tuple[object, ...]], Any]:

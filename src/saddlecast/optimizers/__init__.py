@@ -7,9 +7,9 @@ intercept too, and is no part of the objective that the curves report.
 from ._adam import Adam, AdamW
 from ._names import named_optimizer as named_optimizer
 from ._optimizer import (
-    Moments as Moments,
     Optimizer,
     UpdateRule as UpdateRule,
+    WeightMoments as WeightMoments,
     find_step_sizes as find_step_sizes,
     step_covariances as step_covariances,
     take_step as take_step,

@@ -43,11 +43,18 @@ class Adam(Optimizer):
             out[j] = rate / (math.sqrt(memory[j] * unbiased) + eps)
 
     def _rule(self) -> UpdateRule:
-        (beta, second), decay = map(float, self.betas), float(self.weight_decay)
-        decays = (0.0, decay) if self._decoupled else (decay, 0.0)
-        white = (1 - beta) ** 0.25  # As for SGD with momentum.
+        beta, second = map(float, self.betas)
+        decay = float(self.weight_decay)
         return UpdateRule(
-            self._address(), (beta, second, float(self.eps)), beta, 1 - beta, beta, 1 - beta, *decays, white
+            step_sizes_address=self._address(),
+            settings=(beta, second, float(self.eps)),
+            beta=beta,
+            c=1 - beta,
+            e=beta,
+            f=1 - beta,
+            coupled_decay=0.0 if self._decoupled else decay,
+            decoupled_decay=decay if self._decoupled else 0.0,
+            white_share=(1 - beta) ** 0.25,  # As for SGD with momentum.
         )
 
     def _natural_rate(self, second_moments: Array, batch_size: int) -> float:

@@ -36,7 +36,7 @@ class UpdateRule(NamedTuple):
     white_share: float  # χ, the share of a sign term's residual variance that acts as independent noise.
 
 
-class Moments(NamedTuple):
+class WeightMoments(NamedTuple):
     """The joint normal law of each weight w and its buffer b."""
 
     mean: Array
@@ -108,20 +108,21 @@ def take_step(rule: UpdateRule, lr: float, sizes: Array, gradient: Array, weight
 
 
 @kernel
-def step_covariances(rule: UpdateRule, lr: float, sizes: Array, with_gradient: Array, moments: Moments) -> None:
+def step_covariances(rule: UpdateRule, lr: float, sizes: Array, with_gradient: Array, moments: WeightMoments) -> None:
     """The rows of `with_gradient` are the gradient's covariances with the weight, with the buffer and with itself."""
-    kept, beta, c, e, f = 1 - lr * rule.decoupled_decay, rule.beta, rule.c, rule.e, rule.f
-    variance, buffer_variance, covariance = moments.variance, moments.buffer_variance, moments.covariance
+    _, _, beta, c, e, f, _, decay, _ = rule
+    kept = 1 - lr * decay
+    _, variance, _, buffer_variance, covariance, _ = moments
     for j in range(sizes.size):
-        wg, bg, gg, wb, bb = (
-            with_gradient[0, j],
-            with_gradient[1, j],
-            with_gradient[2, j],
-            covariance[j],
-            buffer_variance[j],
-        )
-        # The covariances of the move ℓ(e·b + f·g) with w, b and g.
-        mw, mb, mg = sizes[j] * (e * wb + f * wg), sizes[j] * (e * bb + f * bg), sizes[j] * (e * bg + f * gg)
+        # Each name is a covariance of two among w, b, g and the move m = ℓ(e·b + f·g).
+        wg = with_gradient[0, j]
+        bg = with_gradient[1, j]
+        gg = with_gradient[2, j]
+        wb = covariance[j]
+        bb = buffer_variance[j]
+        mw = sizes[j] * (e * wb + f * wg)
+        mb = sizes[j] * (e * bb + f * bg)
+        mg = sizes[j] * (e * bg + f * gg)
         variance[j] = max(kept * (kept * variance[j] - 2 * mw) + sizes[j] * (e * mb + f * mg), 0.0)
         covariance[j] = kept * (beta * wb + c * wg) - beta * mb - c * mg
         buffer_variance[j] = beta * (beta * bb + 2 * c * bg) + c * c * gg

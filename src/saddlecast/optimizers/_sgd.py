@@ -35,9 +35,18 @@ class SGD(Optimizer):
 
     def _rule(self) -> UpdateRule:
         beta = float(self.momentum)
-        # The exponent is tuned, on one weight held at zero by an ℓ1 term, at momenta of 0.5, 0.9 and 0.97.
-        e, f, white = (beta * beta, 1 + beta, 1.0) if self.nesterov else (beta, 1.0, (1 - beta) ** 0.25)
-        return UpdateRule(self._address(), (0.0, 0.0, 0.0), beta, 1.0, e, f, float(self.weight_decay), 0.0, white)
+        return UpdateRule(
+            step_sizes_address=self._address(),
+            settings=(0.0, 0.0, 0.0),
+            beta=beta,
+            c=1.0,
+            e=beta * beta if self.nesterov else beta,
+            f=1 + beta if self.nesterov else 1.0,
+            coupled_decay=float(self.weight_decay),
+            decoupled_decay=0.0,
+            # The exponent is tuned, on one weight held at zero by an ℓ1 term, at momenta of 0.5, 0.9 and 0.97.
+            white_share=1.0 if self.nesterov else (1 - beta) ** 0.25,
+        )
 
     def _natural_rate(self, second_moments: Array, batch_size: int) -> float:
         return (1 - self.momentum) * batch_size / float(second_moments.sum())

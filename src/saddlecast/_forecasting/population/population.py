@@ -10,6 +10,7 @@ import numpy as np
 
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.problem.criterion import Criterion
+from saddlecast._kernels.jit import aligned
 from saddlecast._norms.attack import Attack
 from saddlecast._solvers.sgd.rates import Rule
 from saddlecast._solvers.sgd.rows import Sampler
@@ -276,9 +277,9 @@ class Model(ABC):
 
     def empty_terms(self) -> DriftDiffusion:
         """Space for a compiled model's answer."""
-        curvature, noise, decay = np.zeros((3, self.coordinates.trace.size))
-        classes = len(self.population.spectra)
-        return DriftDiffusion(np.zeros(self.population.size), curvature, noise, decay, np.zeros(classes))
+        gradient = aligned(np.zeros(self.population.size))
+        curvature, noise, decay = aligned(np.zeros((3, self.coordinates.trace.size)))
+        return DriftDiffusion(gradient, curvature, noise, decay, np.zeros(len(self.population.spectra)))
 
     def objectives(self, states: States, clean_share: float = 0.0) -> Array:
         """The adversarial risk plus the ridge term. A share of that risk can be the clean one."""

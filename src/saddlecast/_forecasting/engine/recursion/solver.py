@@ -16,7 +16,7 @@ from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.times import steps_at
 from saddlecast._kernels.bursts import Ending, in_bursts
 from saddlecast._solvers.sgd.rates import rates_of_steps
-from saddlecast.optimizers import Moments
+from saddlecast.optimizers import WeightMoments
 
 from .steps import HeldTerms, Recursion, advance, data_gradient
 
@@ -87,7 +87,7 @@ class _Stepper:
         self._model = model
         self._report = report
         self._last_step = int(run.steps)
-        self._moments = Moments(population.start, *np.zeros((5, population.size)))
+        self._moments = WeightMoments(population.start, *np.zeros((5, population.size)))
         self._recursion = Recursion(
             rule=rule,
             attack=model.training_attack.compiled(forecast=True),

@@ -7,7 +7,7 @@ import numpy as np
 from saddlecast._core.checks import Array
 from saddlecast._kernels.jit import borrowed, kernel
 from saddlecast._norms.attack import CompiledAttack, call_linearisation
-from saddlecast.optimizers import Moments, UpdateRule, find_step_sizes, step_covariances, take_step
+from saddlecast.optimizers import UpdateRule, WeightMoments, find_step_sizes, step_covariances, take_step
 
 
 class HeldTerms(NamedTuple):
@@ -31,7 +31,7 @@ class Recursion(NamedTuple):
     attack: CompiledAttack
     penalties: Array
     batch_size: int
-    moments: Moments
+    moments: WeightMoments
     step_sizes: Array
 
 
@@ -80,7 +80,7 @@ def data_gradient(held: HeldTerms, mean: Array, out: Array) -> None:
 
 
 @kernel
-def _add_attack(attack: CompiledAttack, held: HeldTerms, moments: Moments, terms: Array) -> None:
+def _add_attack(attack: CompiledAttack, held: HeldTerms, moments: WeightMoments, terms: Array) -> None:
     """Add each contrast's part of G, H, Q and Σσ²R to the rows of `terms`."""
     columns = attack.budgets.size
     means, variances = moments.mean.reshape(-1, columns), moments.variance.reshape(-1, columns)

@@ -7,7 +7,7 @@ import numpy as np
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population.drift import Coordinates, DriftDiffusion, State, add_shrinkage, squared_norm
 from saddlecast._kernels.jit import borrowed, kernel, method, outlined_method
-from saddlecast.losses import ScoreLaw, Supervision, expect
+from saddlecast.losses import Expected, ScoreLaw, Supervision, expect
 
 
 class Classes(NamedTuple):
@@ -48,33 +48,42 @@ class DiagonalMixture(NamedTuple):
 
     @outlined_method
     def drift_diffusion(self, state: State, radius: float, terms: DriftDiffusion) -> float:
-        coordinates = self.coordinates
-        teacher = coordinates.teacher
-        norm = np.sqrt(squared_norm(coordinates, state))
+        norm = np.sqrt(squared_norm(self.coordinates, state))
+        last = self.spectra.shape[0] - 1
         risk = abs_slope = 0.0
-        gradient, curvature, noise, decay, squared_slopes = terms
-        for j in range(teacher.size):
-            gradient[j] = curvature[j] = noise[j] = 0.0
-        for i in range(self.spectra.shape[0]):
+        for i in range(last + 1):
             share = self.classes.weights[i]
             found = expect(self.supervision, self.law(i, state), self.classes.labels[i], radius * norm)
             risk += share * found.risk
             abs_slope += share * found.abs_slope
-            squared_slopes[i] = share * found.squared_slope
-            spectrum = self.spectra[i]
-            centre = self.classes.means[i]
-            for j in range(teacher.size):
-                error = state.offset[j] + (state.anchor - 1) * teacher[j]
-                stretched = spectrum[j] * (found.curvature * error + found.joint_curvature * teacher[j])
-                gradient[j] += share * (stretched + found.slope * centre[j])
-            own_noise = self.noises[i]
-            for j in range(teacher.size):
-                curvature[j] += share * found.curvature * spectrum[j]
-                noise[j] += share * found.squared_slope * own_noise[j]
-        add_shrinkage(coordinates, state, self.ridge + (radius * abs_slope / norm if norm else 0.0), terms)
+            terms.squared_slopes[i] = share * found.squared_slope
+            # κ is known only with the last class, and joins that class's pass.
+            shrinkage = self.ridge + (radius * abs_slope / norm if norm else 0.0)
+            self.add_class(i, found, shrinkage if i == last else 0.0, state, terms)
         for j in range(state.covariance.size):
-            decay[j] = 2 * curvature[j] * state.covariance[j]
+            terms.decay[j] = 2 * terms.curvature[j] * state.covariance[j]
         return risk + 0.5 * self.ridge * norm * norm
+
+    @method
+    def add_class(self, i: int, found: Expected, shrinkage: float, state: State, terms: DriftDiffusion) -> None:
+        """Add one class's part of G, A and Q, and κ's. The first class overwrites them, which saves a pass."""
+        teacher = self.coordinates.teacher
+        attacked = self.coordinates.attacked
+        share = self.classes.weights[i]
+        spectrum = self.spectra[i]
+        centre = self.classes.means[i]
+        own_noise = self.noises[i]
+        for j in range(teacher.size):
+            mean = state.offset[j] + state.anchor * teacher[j]
+            error = state.offset[j] + (state.anchor - 1) * teacher[j]
+            stretched = spectrum[j] * (found.curvature * error + found.joint_curvature * teacher[j])
+            gradient = share * (stretched + found.slope * centre[j]) + shrinkage * attacked[j] * mean
+            terms.gradient[j] = terms.gradient[j] + gradient if i else gradient
+        for j in range(teacher.size):
+            curvature = share * found.curvature * spectrum[j] + shrinkage * attacked[j]
+            noise = share * found.squared_slope * own_noise[j]
+            terms.curvature[j] = terms.curvature[j] + curvature if i else curvature
+            terms.noise[j] = terms.noise[j] + noise if i else noise
 
 
 class FullMixture(NamedTuple):

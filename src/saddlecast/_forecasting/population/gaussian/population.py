@@ -255,16 +255,20 @@ def gaussian_population(problem: Problem, start: Array | None, *, rotate: bool) 
     if problem.fit_intercept:
         covariances = np.pad(covariances, [(0, 0)] + [(0, 1)] * (covariances.ndim - 1))
 
-    def placed(vector: Array | None, intercept: float = 0.0) -> Array:
-        coordinates = np.zeros(size)
+    def place(vector: Array | None, intercept: float, coordinates: Array) -> None:
+        """Into zeros, which cost no memory for as long as they are not written."""
         if vector is not None:
             coordinates[:d] = vector if basis is None else vector @ basis
         coordinates[d:] = intercept
-        return coordinates
 
     assert not isinstance(problem.teacher, InfiniteTeacher)
-    teacher = placed(problem.teacher, teacher_intercept_of(problem))
-    offset = placed(start)
+    teacher = np.zeros(size)
+    offset = np.zeros(size)
+    class_means = np.zeros((len(classes), size))
+    place(problem.teacher, teacher_intercept_of(problem), teacher)
+    place(start, 0.0, offset)
+    for one, mean in zip(classes, class_means, strict=True):
+        place(one.mean, 1.0, mean)
     anchor = float(2 * (offset @ teacher) > teacher @ teacher)  # Zero or the teacher, whichever is nearer.
     if anchor:
         offset -= teacher
@@ -281,7 +285,7 @@ def gaussian_population(problem: Problem, start: Array | None, *, rotate: bool) 
         weights=weights,
         labels=gaussian_targets(problem),
         covariances=covariances,
-        class_means=np.array([placed(one.mean, 1.0) for one in classes]),
+        class_means=class_means,
         shares=shares,
     )
 
