@@ -18,6 +18,7 @@ nav:
       - trust.md
       - sample-size.md
       - sweeps.md
+      - training-attack.md
       - losses.md
       - theory.md
   - Harden a table model:

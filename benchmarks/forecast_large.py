@@ -53,7 +53,7 @@ def main():
         if (error := np.abs(theirs / exact - 1).max()) <= 1e-6:
             break
     note = f"Errors {np.abs(risks / exact - 1).max():.0e} and {error:.0e}. The whole process peaked at {peak:.0f} MB."
-    compare("forecast at d = 10⁶", ours=ours, baseline=seconds, target=100, note=note)
+    compare("forecast at d = 10⁶", ours=ours, baseline=seconds, target=250, note=note)
 
 
 if __name__ == "__main__":

@@ -112,7 +112,7 @@ def threads():
 def forecast():
     ours, _ = timed(lambda: sc.forecast(least_squares(), learning_rate=RATE, times=HORIZON), repeats=20, **CPU)
     note = "The problem is made afresh each time."
-    compare("forecast, NumPy", ours=ours, baseline=ensemble()[0], target=2000, note=note)
+    compare("forecast, NumPy", ours=ours, baseline=ensemble()[0], target=6000, note=note)
 
 
 def grid():

@@ -66,7 +66,7 @@ def choose_among_twenty(features, labels):
     baseline, single = timed(by_single_runs, clock=time.process_time)
     seconds, swept = timed(by_sweep, clock=time.process_time)
     print(
-        f"20 settings: a sweep takes {seconds:.3g} s and single runs {baseline:.3g} s, so {seconds / baseline:.2f} times "
+        f"20 settings: a sweep takes {seconds:.3g} s, single runs {baseline:.3g} s: {seconds / baseline:.2f} times "
         f"as long (at most 4). They choose settings {swept.argmin()} and {single.argmin()}, and their final held-out "
         f"risks differ by at most {np.abs(swept / single - 1).max():.1%}."
     )

@@ -1,4 +1,4 @@
-"""Learning rates that change with time.
+"""Learning rates, and training radii, that change with time.
 
 Time is t = steps/d, and a step moves by `learning_rate/d` times the gradient. `PerStep` takes PyTorch's units instead.
 A schedule is callable on a time or an array of times, and `save` stores it as JSON for `load`.
@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,7 +45,7 @@ class Schedule:
         """The times at which the rate jumps or bends."""
         return ()
 
-    def _check(self, **checks: Callable[[str, Any], Any]) -> None:
+    def _check(self, **checks: Callable[..., object]) -> None:
         for name, check in checks.items():
             object.__setattr__(self, name, check(name, getattr(self, name)))
 
@@ -160,7 +160,7 @@ class PerStep(Schedule):
     """A rate as PyTorch means it: a step moves by `rate` times the gradient, so the paper's rate is d·`rate`.
 
     `rate` is a number, or a schedule or function whose argument is the step's number (a float) in place of the time.
-    Calling a `PerStep` uses those units too.
+    Calling a `PerStep` uses those units too. As a `training_radius` it counts in steps, and its values are radii.
     """
 
     rate: float | Callable[[float], float]
@@ -197,7 +197,7 @@ _KINDS: dict[str, type[Schedule]] = {
 }
 
 
-def _to_json(value: Any) -> Any:
+def _to_json(value: object) -> object:
     for name, kind in _KINDS.items():
         if type(value) is kind:
             return {"kind": name} | {key: _to_json(field) for key, field in vars(value).items()}
@@ -206,7 +206,7 @@ def _to_json(value: Any) -> Any:
     return value
 
 
-def _from_json(content: Any) -> Schedule:
+def _from_json(content: object) -> Schedule:
     if not isinstance(content, dict):
         raise TypeError(f"A schedule must be a table with a 'kind', not {content!r}.")
     kind = _KINDS[choice("kind of schedule", content.get("kind"), _KINDS)]
@@ -231,19 +231,19 @@ def corners_of(rate: object) -> Sequence[float]:
     return rate._corners() if isinstance(rate, Schedule) else ()
 
 
-def _rate(name: str, value: Any) -> float:
+def _rate(name: str, value: object) -> float:
     return real(name, value, low=0)
 
 
-def _rate_or_function(name: str, value: Any) -> Any:
+def _rate_or_function(name: str, value: object) -> object:
     return value if callable(value) else _rate(name, value)
 
 
-def _each_rate(name: str, value: Any) -> tuple[float, ...]:
+def _each_rate(name: str, value: ArrayLike) -> tuple[float, ...]:
     return tuple(_rate(name, rate) for rate in finite_array(name, value, ndim=1))
 
 
-def _increasing(name: str, value: Any) -> tuple[float, ...]:
+def _increasing(name: str, value: ArrayLike) -> tuple[float, ...]:
     times = _each_rate(name, value)
     if np.any(np.diff(times) <= 0):
         raise ValueError(f"{name} must increase, but they are {list(times)}.")

@@ -8,7 +8,6 @@ from collections.abc import Callable
 import numba
 import numpy as np
 from numba import types
-from numba.core.ccallback import CFunc
 
 from saddlecast._kernels.jit import caller
 
@@ -25,7 +24,8 @@ class UserFunction:
             raise TypeError(f"{name} must be a function of two numbers, not {function!r}.")
         self.name = name
         self.function = function
-        self._callback: CFunc | ctypes._CFuncPtr | None = None  # Its address is good only while it lives.
+        self._callback: object = None  # Its address is good only while it lives.
+        self._address = 0
 
     def __call__(self, first: float, second: float) -> float:
         try:
@@ -42,16 +42,17 @@ class UserFunction:
     @property
     def address(self) -> int:
         with _COMPILING:
-            if self._callback is None:
-                self._callback = self._compile()
-        pointer = self._callback.ctypes if isinstance(self._callback, CFunc) else self._callback
-        return ctypes.cast(pointer, ctypes.c_void_p).value or 0
+            if not self._address:
+                self._compile()
+        return self._address
 
-    def _compile(self) -> "CFunc | ctypes._CFuncPtr":
+    def _compile(self) -> None:
         try:
-            return numba.cfunc(_SIGNATURE, error_model="numpy")(getattr(self.function, "py_func", self.function))
+            compiled = numba.cfunc(_SIGNATURE, error_model="numpy")(getattr(self.function, "py_func", self.function))
+            self._callback, self._address = compiled, compiled.address
         except Exception:  # Numba refuses in many ways. The interpreter gives the same numbers, more slowly.
-            return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_double)(self._value_or_nan)
+            interpreted = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_double)(self._value_or_nan)
+            self._callback, self._address = interpreted, ctypes.cast(interpreted, ctypes.c_void_p).value or 0
 
     def _value_or_nan(self, first: float, second: float) -> float:
         try:

@@ -148,8 +148,25 @@ def test_polyaks_rule_reaches_the_optimum_of_training():
     assert_allclose(found.descent + found.shift + found.attack, found.polyak, rtol=1e-6)
 
 
-def test_a_radius_that_never_settles_has_curves_and_no_optimum():
-    problem = power_law(100, training_radius=lambda t: 0.1 * t)
+@pytest.mark.parametrize(
+    ("schedule", "final"),
+    [(sc.schedules.InverseTime(0.5, power=0.1), 0), (lambda t: 0.4 * t / (1 + t), 0.4), (PerStep(RAMP), 0.6)],
+)
+def test_the_optimum_is_at_the_radius_where_a_schedule_settles(schedule, final):
+    scheduled, constant = (power_law(50, noise_std=0.2, training_radius=radius) for radius in (schedule, final))
+    assert_allclose(sc.optimum(scheduled).weights, sc.optimum(constant).weights, rtol=1e-9)
+
+
+def test_a_plan_is_made_for_the_training_that_it_will_drive():
+    usual = power_law(200, noise_std=0.3)
+    problem = usual.replace(training_radius=Linear(0, horizon=5, final=1.5), clean_share=0.3)
+    own, other = (ode(problem, learning_rate=sc.plan(one, horizon=10), times=[10]) for one in (problem, usual))
+    assert own.objective[0] < 0.98 * other.objective[0]
+
+
+@pytest.mark.parametrize("schedule", [lambda t: 0.1 * t, lambda t: 0.3 * (t % 4 < 2)], ids=["growing", "cyclic"])
+def test_a_radius_that_never_settles_has_curves_and_no_optimum(schedule):
+    problem = power_law(400, training_radius=schedule)
     for curves in (ode(problem, **SETTINGS), sc.simulate(problem, **SETTINGS)):
         assert curves.success
         assert curves.excess is None

@@ -14,7 +14,7 @@ from saddlecast._solvers.sgd.rows import Draw, dot
 class RandomRows(NamedTuple):
     """Rows drawn with replacement, or shuffled afresh for each epoch by Fisher and Yates's method."""
 
-    features: Array
+    features: NDArray[np.floating]
     targets: Array
     epoch: int  # The rows in one, or 0.
     order: NDArray[np.int64]  # The rows' numbers, and then how many this epoch has had.

@@ -9,11 +9,12 @@ import numpy as np
 
 from saddlecast._core.checks import Array, real
 from saddlecast._solvers.sgd.rates import RateTable, Timetable
-from saddlecast.schedules import PerStep
+from saddlecast.schedules import PerStep, Schedule
 
 RadiusSchedule = float | Callable[[float], float]
 
 _FAR_TIMES = np.array([1e75, 1e150])  # Their squares are still finite.
+_LATE_TIMES = 1e12 + math.pi * 2.0 ** np.arange(-8, 24)  # These differ at every scale of a cycle.
 _NEGLIGIBLE = 1e-12
 
 
@@ -65,14 +66,22 @@ class TrainingRadius:
     def _limit(self) -> float | None:
         if self.constant is not None:
             return self.constant
+        late = self._if_defined_at(_LATE_TIMES)
+        if late is None or np.ptp(late) > 1e-3 * late.max():
+            return None
+        ends = self._if_defined_at(np.full(2, math.inf)) if isinstance(self.schedule, Schedule) else None
+        ends = self._if_defined_at(_FAR_TIMES) if ends is None else ends
+        if ends is None or not math.isclose(ends[0], ends[1], rel_tol=1e-9, abs_tol=_NEGLIGIBLE):
+            return None
+        return float(ends[1]) if ends[1] > _NEGLIGIBLE else 0.0
+
+    def _if_defined_at(self, times: Array) -> Array | None:
+        """A function need not be defined beyond the run that it is meant for."""
         try:
             with np.errstate(all="ignore"):
-                far, further = self.at(_FAR_TIMES)
-        except (LookupError, ValueError):  # A function need not be defined that far out.
+                return self.at(times)
+        except (LookupError, ValueError):
             return None
-        if not math.isclose(far, further, rel_tol=1e-9, abs_tol=_NEGLIGIBLE):
-            return None
-        return float(further) if further > _NEGLIGIBLE else 0.0
 
 
 def checked_training_radius(value: object, dimension: float) -> RadiusSchedule | None:

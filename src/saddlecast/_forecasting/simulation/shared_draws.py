@@ -13,7 +13,9 @@ from saddlecast._kernels.jit import aligned, borrowed, kernel, method
 from saddlecast._solvers.sgd.rates import Rule
 from saddlecast._solvers.sgd.rows import Draw, Sampler, dot
 
+from .assembly import AnyStepper
 from .runs import Report, RunInProgress, Simulation, Trajectories
+from .steppers import SDEStepper
 
 _BLOCK_NUMBERS = 2**20  # Tuned: a block stays in the last cache, and takes far longer than a call from Python.
 
@@ -75,7 +77,7 @@ def run_together(group: Sequence[Simulation], seed: np.random.SeedSequence, repo
     dtype = np.float32 if isinstance(sampler, DiagonalSampler) else np.float64
     rows = aligned(np.zeros((steps * batch_size, columns), dtype))
     block = Recorded(rows, np.empty(len(rows)), np.zeros(1, np.int64))
-    runs = [RunInProgress(one, one.new_stepper()._replace(sampler=block), generator, report) for one in group]
+    runs = [RunInProgress(one, _drawing_from(block, one.new_stepper()), generator, report) for one in group]
     for first in range(0, max(last, 1), steps):
         end = min(first + steps, last)
         _record(sampler, generator, rows[: (end - first) * batch_size], block.targets)
@@ -86,6 +88,11 @@ def run_together(group: Sequence[Simulation], seed: np.random.SeedSequence, repo
         if all(run.finished for run in runs):
             break
     return [run.trajectory() for run in runs]
+
+
+def _drawing_from(block: Recorded, stepper: AnyStepper) -> AnyStepper:
+    assert not isinstance(stepper, SDEStepper)
+    return stepper._replace(sampler=block)
 
 
 @kernel

@@ -27,15 +27,15 @@ class ScaledMatrix(NamedTuple):
 
     def scores(self, means: Array, variances: Array) -> tuple[Array, Array]:
         """Σⱼ aₖⱼmⱼ and √Σⱼ aₖⱼ²vⱼ for each row k, and each row of `means` and of `variances`."""
-        means, mean_sizes = self._normalised(means * self.scales)
-        variances, sizes = self._normalised(variances * self.scales**2)
+        linear, mean_sizes = self._normalised(means * self.scales)
+        quadratic, sizes = self._normalised(variances * self.scales**2)
         first, second = (np.empty((len(one), len(self.entries)), self.entries.dtype) for one in (means, variances))
         if len(means) == len(variances) == 1 and self.entries.size >= LARGE:
-            _along_rows(self.entries, means[0], variances[0], first[0], second[0])
+            _along_rows(self.entries, linear[0], quadratic[0], first[0], second[0])
         else:
             for rows in self._blocks():
-                first[:, rows] = means @ self.entries[rows].T
-                second[:, rows] = variances @ self.entries[rows].T ** 2 if len(variances) else 0
+                first[:, rows] = linear @ self.entries[rows].T
+                second[:, rows] = quadratic @ self.entries[rows].T ** 2 if len(variances) else 0
         return first * mean_sizes, np.sqrt(second.clip(0)) * np.sqrt(sizes)
 
     def means(self, weights: Array, linear: int = 1) -> Array:

@@ -81,7 +81,7 @@ class SoftmaxOnRows(SoftmaxModel):
 
     def _softmax(self, scores: Array, stds: Array, labels: np.ndarray, reaches: Array) -> Softmaxed:
         """With a leading axis for the draws. Exact scores need only one."""
-        dtype = np.float32 if self.tolerance > 1e-5 else np.float64
+        dtype = "float32" if self.tolerance > 1e-5 else "float64"
         scores = (scores + self._by_class(reaches)[:, labels]).astype(dtype)[None]
         if stds.any():
             draws = 2 * math.ceil(_POINTS / 2 / labels.size)

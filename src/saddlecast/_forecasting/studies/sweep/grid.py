@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -78,8 +78,8 @@ class Grid:
     def _checked_run(self, problem: Problem, chosen: dict[str, Any]) -> Run:
         settings = {name: value for name, value in chosen.items() if name in PROBLEM_SETTINGS}
         training = {name: value for name, value in chosen.items() if name not in settings}
-        how = {"method": self.method, "seed": self.seed, "time_limit": self.time_limit}
-        run = Run.checked(problem.replace(**settings), self.timing, **training | how)
+        training |= {"method": self.method, "seed": self.seed, "time_limit": self.time_limit}
+        run = Run.checked(problem.replace(**settings), self.timing, **training)
         if self.runs:
             check_simulation(run, "sgd", self.runs)
         return run
@@ -99,7 +99,7 @@ def without_unused(table: pd.DataFrame) -> pd.DataFrame:
 class _Labels:
     """Numbers and names stand for themselves, and functions are named. Two of one name get their places too."""
 
-    def __init__(self, values: list[object]) -> None:
+    def __init__(self, values: Sequence[object]) -> None:
         identities = [id(value) for value in values]
         names = {id(value): getattr(value, "__name__", repr(value)) for value in values if callable(value)}
         uses = Counter(names.values())

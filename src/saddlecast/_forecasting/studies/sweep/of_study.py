@@ -9,6 +9,7 @@ import pandas as pd
 from saddlecast._core.outcome import ComputationError
 from saddlecast._forecasting.problem.problem import criterion_of
 from saddlecast._forecasting.studies.study import Study
+from saddlecast._solvers.sgd.rates import LearningRate
 
 from .digests import fingerprint
 from .sweeping import sweep
@@ -31,7 +32,7 @@ def sweep_of_study(study: Study, out: Path, scheduler: str | None) -> pd.DataFra
         return sweep(study.problem, **settings, runs=runs, seed=study.seed, executor=executor, out=folder)
 
 
-def _rates(study: Study) -> list[object]:
+def _rates(study: Study) -> list[LearningRate]:
     """The grid's rates, where "auto" is one that is safe at its hardest point."""
     rates = study.grid["learning_rate"]
     if "planned" in rates:

@@ -167,7 +167,8 @@ def _draw_theory(ax: Axes, problem: Problem, final: pd.DataFrame, plane: Plane) 
     )
     plain_rates = pd.api.types.is_numeric_dtype(final["learning_rate"]) and not {"optimizer", "shuffle"} & set(final)
     if plane.y == "learning_rate" and plain_rates and problem.loss._quadratic and not why_not_plain(problem):
-        radii = _spaced(ax, *np.maximum(ax.get_xlim(), 0), 30)
+        low, high = np.maximum(ax.get_xlim(), 0)
+        radii = _spaced(ax, low, high, 30)
         edge = [edge_of_ode(problem.replace(radius=radius), int(point["batch_size"])) for radius in radii]
         if min(edge) < ax.get_ylim()[1]:
             ax.plot(radii, edge, color=ORANGE, linewidth=2, label="the ODE's edge of stability")
