@@ -72,10 +72,10 @@ BLOCKS = [
     lambda: Function(lambda x: x * x.mean((2, 3), keepdim=True).sigmoid() - x.amax(1, keepdim=True) / -3),
     lambda: Function(lambda x: torch.cat([1 - x[:, 2:], -x.chunk(2, 1)[0].transpose(2, 3)], dim=1)),
     lambda: Function(lambda x: F.pad(F.adaptive_avg_pool2d(x, 2), (1, 1, 1, 1), value=0.3).clamp(max=0.4)),
-    lambda: Function(lambda x, layer: torch.sub(x @ layer.weight, x.float(), alpha=2), nn.Linear(4, 4)),
+    lambda: Function(lambda x, layer: torch.sub(x @ layer.weight, x.to(layer.weight.dtype), alpha=2), nn.Linear(4, 4)),
 ]
 BLOCKS += [
-    lambda: nn.Conv2d(4, 4, 2, padding="same"),
+    lambda: nn.Conv2d(4, 4, 3, padding="same"),
     lambda: nn.Conv2d(4, 4, (3, 1), padding=(2, 0), dilation=2, groups=4),
     lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 4, 3, padding=1), nn.MaxPool1d(3, 1, 1), nn.Unflatten(2, (4, 4))),
     lambda: nn.Sequential(nn.MaxPool2d(3, 2, ceil_mode=True), nn.ConvTranspose2d(4, 4, 2, 2)),

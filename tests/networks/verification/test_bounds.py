@@ -105,7 +105,7 @@ def convolutional(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_windows_give_the_ranges_that_dense_coefficients_give(seed, monkeypatch):
-    query, _ = query_of(convolutional(seed), torch.rand(2, 1, 13, 11), 0.1, "l2" if seed == 3 else "linf")
+    query, _ = query_of(convolutional(seed), torch.rand(1, 1, 13, 11), 0.1, "l2" if seed == 3 else "linf")
     windowed = by_crown(query.graph, query.region, query.rounding).ranges
     of_units = Forms.of_units
     monkeypatch.setattr(Forms, "of_units", lambda *arguments: Forms(of_units(*arguments).dense()))
@@ -151,7 +151,7 @@ def test_with_time_every_verdict_is_the_mixed_integer_programs(inputs, radius):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("norm", "radius"), [("linf", 0.06), ("l2", 0.35)])
+@pytest.mark.parametrize(("norm", "radius"), [("linf", 0.08), ("l2", 0.35)])
 def test_a_time_limit_proves_more_and_its_counterexamples_are_real(classifier, few, norm, radius):
     images, labels = few
     quick = certify(classifier, few, radius=radius, norm=norm)

@@ -126,13 +126,13 @@ def test_a_deep_float32_resnet_is_proved_at_a_small_radius():
 
 
 def test_the_result_says_when_rounding_alone_defeats_the_proofs():
-    model, images = Function(lambda x: (x + 2.0**22) - 2.0**22), torch.tensor([[1.0, 0.0]] * 3)
+    model, images = Function(lambda x: ((x + 2.0**22) - 2.0**22) * 3), torch.tensor([[0.9, 0.0]] * 3)
     labels = torch.zeros(3, dtype=torch.long)
     single = certify(model, (images, labels), radius=0.01)
     assert single.unknown.all()
     assert "model.double()" in single.message
     assert certify(model, (images.double(), labels), radius=0.01).certified.all()
-    assert not certify(model, (images.double(), labels), radius=0.6).limited_by_rounding
+    assert not certify(model, (images.double(), labels), radius=0.7).limited_by_rounding
 
 
 def test_a_certificate_saves_each_rows_verdict_and_the_counterexamples(tmp_path):

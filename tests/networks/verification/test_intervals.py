@@ -60,10 +60,11 @@ def test_at_radius_zero_the_loss_and_its_gradient_are_the_plain_ones(block):
     if isinstance(model[1], nn.Dropout | nn.Softplus):  # One is random, and the other is bounded without its threshold.
         model[1] = nn.Softplus()
     images, labels = torch.rand(5, 2, 4, 4, dtype=torch.float64), torch.arange(5) % 3
+    weights = list(model.parameters())
     plain = F.cross_entropy(model(images), labels)
     bounded = RobustLoss(model, radius=0, norm="linf", method="ibp")(images, labels)
     torch.testing.assert_close(bounded, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, list(model.parameters())) for loss in (bounded, plain)))
+    torch.testing.assert_close(*(torch.autograd.grad(loss, weights, allow_unused=True) for loss in (bounded, plain)))
 
 
 @pytest.mark.parametrize("hold", [lambda x, layer: layer(x).detach(), torch.no_grad()(lambda x, layer: layer(x))])

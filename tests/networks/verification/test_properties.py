@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from random_networks import DenseResidual
 
 from saddlecast._cli import main
-from saddlecast.torch import OnnxNetwork, certify, evaluate, verify
+from saddlecast.torch import OnnxNetwork, certify, pgd, verify
 from saddlecast.torch._verification.readers.vnnlib import read_property
 
 RNG = np.random.default_rng(0)
@@ -112,11 +112,19 @@ def test_each_operator_computes_and_is_bounded_as_onnx_runtime_has_it(step, tmp_
 
 def test_a_shape_that_the_file_computes_and_a_last_softmax_are_followed(tmp_path):
     steps = [("Shape", [0], {"end": 1}), ("Concat", [1, integers(-1)], {"axis": 0}), ("Reshape", [0, 2], {})]
-    steps += [("Gemm", [3, normal(3, 6), normal(3)], {"transB": 1, "alpha": 0.5, "beta": 2.0}), ("LogSoftmax", [4], {})]
+    steps += [
+        (
+            "Gemm",
+            [3, np.eye(3, 6, dtype=np.float32), np.float32([0, 0.01, 0])],
+            {"transB": 1, "alpha": 0.5, "beta": 2.0},
+        ),
+        ("LogSoftmax", [4], {}),
+    ]
     path, rows = write_network(tmp_path / "net.onnx", ["batch", 2, 3], steps), torch.rand(20, 2, 3)
     data = rows, torch.tensor(run(path, rows.numpy()).argmax(1))
     proof = certify(OnnxNetwork(path), data, radius=0.1)
-    assert proof.certified.tolist() == evaluate(OnnxNetwork(path), data, radius=0.1, norm="linf").robust.tolist()
+    attacked = pgd(OnnxNetwork(path), *data, radius=0.1, norm="linf")
+    assert 0 < proof.certified.sum() == (run(path, attacked.numpy()).argmax(1) == data[1].numpy()).sum() < 20
     with pytest.raises(ValueError, match="ends in a softmax"):
         verify(path, write(tmp_path / "p.vnnlib", property_text([0] * 6, [1] * 6, 3, "(<= Y_0 Y_1)")))
 
@@ -254,7 +262,7 @@ def test_a_mangled_property_is_read_whole_or_refused(tmp_path_factory, changes):
 @pytest.mark.parametrize(
     ("step", "opset", "words"),
     [
-        (("Sin", [0], {}), 17, "not supported: Sin"),
+        (("Sin", [0], {}), 17, "not supported: 'Sin'"),
         (("Div", [0, 0], {}), 17, "`div` with a divisor"),
         (("MatMul", [0, normal(3, 2)], {}), 17, "MatMul that cannot be run"),
         (("Add", [0, 7], {}), 17, "damaged"),

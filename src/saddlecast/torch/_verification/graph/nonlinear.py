@@ -133,7 +133,7 @@ class Curve(Operation):
 
     Attributes:
         curvature: At least |f″|, away from the kinks. The exponential has none, and its own value serves.
-        turn: The point where it may turn.
+        turn: The point where it may turn, or `None` if it never decreases.
         kinks: Where its slope jumps.
         jump: The most by which the model's function differs from `function`.
     """
@@ -141,7 +141,7 @@ class Curve(Operation):
     function: Callable[..., Tensor]
     curvature: float | None
     arguments: tuple[float | str, ...] = ()
-    turn: float = 0.0
+    turn: float | None = None
     kinks: tuple[float, ...] = ()
     jump: float = 0.0
 
@@ -149,7 +149,8 @@ class Curve(Operation):
         return self.function(values[0], *self.arguments)
 
     def interval(self, *inputs: Interval) -> Interval:
-        return _extremes(self, inputs[0], inputs[0].lower.new_tensor(self.turn))
+        (x,) = inputs
+        return x.map(self) if self.turn is None else _extremes(self, x, x.lower.new_tensor(self.turn))
 
     def error(self, rounding: Rounding, output: Interval, *inputs: Interval) -> Tensor:
         scale = 1 + sum(abs(argument) for argument in self.arguments if isinstance(argument, float))
@@ -316,5 +317,5 @@ class TangentPlane:
 
 def _extremes(function: Callable[[Tensor], Tensor], x: Interval, turn: Tensor) -> Interval:
     """The range of a function that is monotone on each side of `turn`: its extremes are there or at the ends."""
-    values = torch.stack([function(point) for point in (x.lower, x.upper, turn.clamp(x.lower, x.upper))])
+    values = torch.stack([function(point) for point in (x.lower, x.upper, turn.maximum(x.lower).minimum(x.upper))])
     return Interval(values.amin(0), values.amax(0))

@@ -149,7 +149,7 @@ def _curve(curve: Curve, _: Function, input: Symbol) -> Symbol:
 
 
 def _elu(_: Function, input: Symbol, alpha: float = 1.0) -> Symbol:
-    return input.elementwise(Curve(functional.elu, abs(alpha), (float(alpha),), kinks=(0.0,)))
+    return input.elementwise(Curve(functional.elu, abs(alpha), (float(alpha),), turn=0.0, kinks=(0.0,)))
 
 
 def _celu(_: Function, input: Symbol, alpha: float = 1.0) -> Symbol:
@@ -265,7 +265,7 @@ _CURVES = {
     "sigmoid": Curve(torch.sigmoid, 0.0963),
     "tanh": Curve(torch.tanh, 0.77),
     "exp": Curve(torch.exp, None),
-    "square": Curve(torch.square, 2.0),
+    "square": Curve(torch.square, 2.0, turn=0.0),
     "softsign": Curve(functional.softsign, 2.0),
     "logsigmoid log_sigmoid": Curve(functional.logsigmoid, 0.25),
     "selu": Curve(functional.selu, 1.76, kinks=(0.0,)),

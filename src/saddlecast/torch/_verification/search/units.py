@@ -22,8 +22,12 @@ from saddlecast.torch._verification.graph.operation import Rows, Substituted
 
 from .branching import Examined, Parts
 
-_STEPS = 8  # Of Adam, for each part. A child starts from its parent's result.
-_TILT_RATE, _MULTIPLIER_RATE, _MIXTURE_RATE, _DECAY = 0.3, 0.05, 0.3, 0.9
+_STEPS = 5  # Of Adam, for each part. A child starts from its parent's result.
+_RETUNINGS = 10
+_TILT_RATE = 0.2
+_MULTIPLIER_RATE = 0.6
+_MIXTURE_RATE = 0.3
+_DECAY = 0.9
 _ENTRIES = 2**19  # Of all values, over the parts that are examined at once.
 _Record = TypeVar("_Record")
 
@@ -37,6 +41,7 @@ class SignedParts(Parts):
         tilts: For each unit, the slope of its line through the knee, from 0 for the left piece's to 1 for the right's.
         multipliers: For each unit, the Lagrange multiplier of its split.
         mixture: The logarithms of the weights with which the case's conditions are averaged.
+        retunings: How often it was examined again for want of a unit to split.
     """
 
     cases: Tensor
@@ -44,6 +49,7 @@ class SignedParts(Parts):
     tilts: Tensor
     multipliers: Tensor
     mixture: Tensor
+    retunings: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,14 +127,14 @@ class _Adam:
         self._square = torch.zeros_like(variable)
         self._steps = 0
 
-    def step(self, gradient: Tensor, moving: Tensor) -> Tensor:
-        """Move the rows of the variable where `moving` is 1, in place."""
+    def step(self, gradient: Tensor, scale: Tensor) -> Tensor:
+        """Move the variable in place, each entry by about the rate times its `scale`."""
         rate = self._rate * _DECAY**self._steps
         self._steps += 1
         self._mean.lerp_(gradient, 0.2)
         self._square.mul_(0.99).addcmul_(gradient, gradient, value=0.01)
         rate *= (1 - 0.99**self._steps) ** 0.5 / (1 - 0.8**self._steps)
-        return self._variable.addcmul_(self._mean * (self._square + 1e-24).rsqrt_(), moving, value=rate)
+        return self._variable.addcmul_(self._mean * (self._square + 1e-24).rsqrt_(), scale, value=rate)
 
 
 class UnitSplitter:
@@ -162,7 +168,7 @@ class UnitSplitter:
         tilts = self._share[rows].round().float()
         zeros = torch.zeros_like(tilts)
         mixture = tilts.new_zeros(len(rows), query.weights.shape[2])
-        parts = SignedParts(rows, cases, zeros.to(torch.int8), tilts, zeros, mixture)
+        parts = SignedParts(rows, cases, zeros.to(torch.int8), tilts, zeros, mixture, torch.zeros_like(rows))
         return parts, by_case.where(by_case > 0, math.inf).amin(1)
 
     def examine(self, parts: SignedParts) -> Examined[SignedParts]:
@@ -180,7 +186,10 @@ class UnitSplitter:
         children = parts[order]
         sides = torch.tensor([-1, 1], dtype=torch.int8, device=order.device).repeat(len(order) // 2)
         children.sides.scatter_(1, units[order, None], sides[:, None])
-        return Examined(least.where(~divided, math.inf), children, estimate.points, margins)
+
+        retuned = ~(least > 0) & ~divided & (parts.retunings < _RETUNINGS) & (margins > 0)
+        again = replace(parts, retunings=parts.retunings + 1)[retuned]
+        return Examined(least.masked_fill(divided | retuned, math.inf), children + again, estimate.points, margins)
 
     def _chords(self, parts: SignedParts, dtype: torch.dtype) -> _Chords:
         hinge = self._hinge.to(dtype, parts.rows.device)
@@ -252,12 +261,17 @@ class UnitSplitter:
         mixture = _Adam(parts.mixture, _MIXTURE_RATE)
         estimate = self._estimate(parts, chords)
         mean = estimate.past_knee
+        # A multiplier is about as large as its layer's coefficients, or far larger in a part that is nearly empty.
+        sizes = estimate.bent.abs()
+        for own in self._units.values():
+            sizes[:, own] = sizes[:, own].mean(1, keepdim=True)
+        sizes += parts.multipliers
         for step in range(_STEPS):
             moving = (estimate.least <= 0).float()[:, None]
             if not moving.any():
                 break
             tilts.step(estimate.bent.relu().mul_(estimate.past_knee), moving).clamp_(0, 1)
-            multipliers.step(-chords.sides * estimate.past_knee, moving).clamp_(min=0)
+            multipliers.step(-chords.sides * estimate.past_knee, moving * sizes).clamp_(min=0)
             mixture.step(estimate.conditions - estimate.conditions.mean(1, keepdim=True), moving)
             estimate = self._estimate(parts, chords)
             mean = mean.lerp(estimate.past_knee, 1 / (step + 2))
