@@ -22,7 +22,6 @@ from saddlecast.torch import Verdict, verify
 from saddlecast.torch._verification.readers.vnnlib import read_property
 
 ANSWERS = {"holds": "unsat", "violated": "sat"}
-time.monotonic = time.process_time  # The time limit then counts CPU seconds too, whatever else the machine is doing.
 
 
 def replays(network: Path, property: Path, verdict: Verdict) -> bool:
@@ -62,5 +61,6 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     torch.set_num_threads(1)
+    time.monotonic = time.process_time  # Time limits then count CPU seconds, whatever else the machine is doing.
     onnxruntime.set_default_logger_severity(3)
     main(Path(sys.argv[1]))

@@ -30,7 +30,6 @@ SETTINGS = [  # The network, the norm, the radius and the time limit.
     ("CNN", "l2", 0.5, 10),
 ]
 cpu_timed = partial(timed, clock=time.process_time)
-time.monotonic = time.process_time  # Time limits then count CPU seconds too, whatever else the machine is doing.
 
 
 def table(data: Path, cache: Path) -> None:
@@ -111,7 +110,8 @@ def run(data: Path, folder: Path) -> None:
         attacked = evaluate(model, rows, radius=radius, norm="linf", attacks=("pgd",))
         contradicted = (proof.certified & ~attacked.robust).sum()
         print(
-            f"{proof.message} {seconds:.0f} s. PGD leaves {attacked.robust_accuracy:.1%}, and breaks {contradicted} proofs."
+            f"{proof.message} {seconds:.0f} s.\n"
+            f"PGD leaves {attacked.robust_accuracy:.1%}, and breaks {contradicted} proofs."
         )
 
 
@@ -120,4 +120,5 @@ if __name__ == "__main__":
     if len(sys.argv) != 4 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     torch.set_num_threads(1)
+    time.monotonic = time.process_time  # Time limits then count CPU seconds, whatever else the machine is doing.
     jobs[sys.argv[1]](*map(Path, sys.argv[2:]))

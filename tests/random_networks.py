@@ -86,7 +86,7 @@ BLOCKS += [
     lambda: Function(lambda x, layer: layer(x.reshape(-1, 4)).tanh().view(x.shape), nn.Linear(4, 4)),
     lambda: Function(lambda x, layer: layer.weight @ x.clamp(min=layer.bias), nn.Linear(4, 4)),
     lambda: Function(lambda x: torch.cat([x.new_ones(len(x), 1, 4, 4), x[:, 1:] ** 2], 1).clamp(max=1).exp()),
-    lambda: Function(lambda x: F.softsign(x) * x.roll(1, 1)),
+    lambda: Function(lambda x: F.softsign(x) * x.roll(1, 1) + torch.ones(4).to(x)),
 ]
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from saddlecast._core.checks import count, positive
 from saddlecast._core.progress import progress_bar
 from saddlecast.torch._attacks.ascent import Attacker, CleanBatch, attacking, step_sizes, top_wrong_classes
-from saddlecast.torch._data.samples import Data, in_batches
+from saddlecast.torch._data.samples import Data, count_images, in_batches
 from saddlecast.torch._model import is_correct
 from saddlecast.torch._threat import Bounds, Radius, ThreatModel
 
-from .bounds.query import Query, bound_margins
+from .bounds.enclosure import rows_at_once
+from .bounds.query import Query, bound_margins, guessed_margins
 from .bounds.regions import Ball, region_of
 from .certificate import Certificate
 from .recording import Recording
@@ -89,6 +90,10 @@ class _Rows:
     margins: Tensor
     broken: Tensor
 
+    @classmethod
+    def joined(cls, parts: list["_Rows"]) -> "_Rows":
+        return cls(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
     @property
     def unknown(self) -> Tensor:
         """The rows that are neither proved nor broken, those that are the nearest to a proof first."""
@@ -96,33 +101,27 @@ class _Rows:
         return order[(self.margins[order] <= 0) & ~self.broken[order]]
 
 
+@torch.no_grad()
 def _bound_all(attacker: Attacker, data: Data, batch_size: int, progress: bool) -> tuple[Recording, _Rows]:
     recording = None
     parts = []
-    with progress_bar(None, "Proving", unit="image", show=progress) as bar, torch.no_grad():
+    with progress_bar(count_images(data), "Proving", unit="image", show=progress) as bar:
         for images, labels in in_batches(data, batch_size):
             for batch in attacker.batches(images, labels, batch_size):
                 recording = recording or Recording.of(attacker.classifier, batch.images)
-                parts.append(_bound_batch(attacker, recording, batch))
-                bar.update(len(batch.labels))
-    assert recording is not None
-    return recording, _Rows(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
+                size = min(rows_at_once(recording.graph), max(1, _OBJECTIVE_ENTRIES // batch.logits.shape[1] ** 2))
+                for group in map(CleanBatch, *(column.split(size) for column in batch)):
+                    parts.append(_bound(attacker, recording, group))
+                    bar.update(len(group.labels))
+    assert recording is not None  # `in_batches` refuses empty data.
+    return recording, _Rows.joined(parts)
 
 
-def _bound_batch(attacker: Attacker, recording: Recording, batch: CleanBatch) -> tuple[Tensor, ...]:
-    """The columns of `_Rows`."""
-    if batch.images.shape[1:] != recording.graph.input_shape:
-        raise ValueError(
-            f"The rows must have one shape, not {recording.graph.input_shape} and {tuple(batch.images.shape[1:])}."
-        )
+def _bound(attacker: Attacker, recording: Recording, batch: CleanBatch) -> _Rows:
+    recording.check(batch.images, batch.logits, saturates=bool(attacker.classifier.gives_probabilities))
     wrong = ~is_correct(batch.logits, batch.labels).to(recording.home)
-    margins = []
-    size = max(1, _OBJECTIVE_ENTRIES // max(batch.logits.shape[1] ** 2, sum(recording.graph.sizes)))
-    for images, labels, logits, hopeless in zip(*(column.split(size) for column in (*batch, wrong)), strict=True):
-        recording.check(images, logits, saturates=bool(attacker.classifier.gives_probabilities))
-        least = bound_margins(recording.query(attacker.threat, images, labels), hopeless)
-        margins.append(least.where(~hopeless, least.clamp(max=0)))
-    return batch.images.cpu(), batch.labels.cpu(), torch.cat(margins).cpu(), wrong.cpu()
+    margins = bound_margins(recording.query(attacker.threat, batch.images, batch.labels), hopeless=wrong)
+    return _Rows(batch.images.cpu(), batch.labels.cpu(), margins.where(~wrong, margins.clamp(max=0)).cpu(), wrong.cpu())
 
 
 @torch.no_grad()
@@ -130,7 +129,7 @@ def _fails_at_radius_zero(recording: Recording, rows: _Rows) -> bool:
     """Whether most of a few rows that are classified correctly go unproved with no attack at all."""
     probed = (~rows.broken).nonzero()[:_PROBED_IMAGES, 0]
     query = recording.query(ThreatModel(0, "linf", None), rows.points[probed], rows.labels[probed])
-    return bool((bound_margins(query) <= 0).double().mean() > 0.5)
+    return bool((guessed_margins(query) <= 0).double().mean() > 0.5)
 
 
 def _settle(attacker: Attacker, recording: Recording, rows: _Rows, batch_size: int, deadline: float) -> None:

@@ -105,6 +105,8 @@ class Recording:
 
         Code that inspects its input's type can take another path for a real image than it did for the stand-in.
         """
+        if (shape := tuple(images.shape[1:])) != self.graph.input_shape:
+            raise ValueError(f"The rows must have one shape, not {self.graph.input_shape} and {shape}.")
         images, logits = images.to(self.home), logits.to(self.home).double()
         predicted = logits.argmax(1)
         real = logits.amax(1, keepdim=True) - logits.gather(1, wrong_classes(predicted, logits.shape[1]))

@@ -71,12 +71,17 @@ def crown_bound(query: Query) -> Tensor:
     return query.margins(enclosure.least_by_crown(query.objectives))
 
 
+def guessed_margins(query: Query) -> Tensor:
+    """A cheap and optimistic guess at `crown_bound`. It proves nothing."""
+    guess = by_guess(query.graph, query.region, query.rounding)
+    return query.margins(guess.least_by_crown(query.objectives))
+
+
 def crown_bound_if_hopeful(query: Query) -> Tensor:
     """In a large network, CROWN skips the rows that even an optimistic guess at its result leaves unproved."""
     if sum(query.graph.sizes[1:]) < _LARGE_GRAPH:
         return crown_bound(query)
-    guess = by_guess(query.graph, query.region, query.rounding)
-    hopeful = query.margins(guess.least_by_crown(query.objectives)) > 0
+    hopeful = guessed_margins(query) > 0
     margins = query.offsets.new_full((len(query),), -math.inf)
     if hopeful.any():
         margins[hopeful] = crown_bound(query[hopeful])

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Pair = tuple[int, int]
+Sides = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Kernel:
     """How a convolution or a pool slides over a feature map of this shape, (channels, height, width)."""
 
-    shape: tuple[int, int, int]
-    size: Pair
-    stride: Pair
-    padding: Pair
-    dilation: Pair
+    shape: Sides
+    size: Sides
+    stride: Sides
+    padding: Sides
+    dilation: Sides
 
     def reach(self, axis: int, outputs: int) -> int:
         """How many inputs along an axis lie under that many neighbouring outputs."""
@@ -45,7 +45,7 @@ class Window:
         width: Likewise.
     """
 
-    shape: tuple[int, int, int]
+    shape: Sides
     top: Tensor
     left: Tensor
     height: int
@@ -88,7 +88,7 @@ class Forms:
     window: Window | None = None
 
     @classmethod
-    def of_units(cls, units: Tensor, signs: Tensor, shape: tuple[int, ...]) -> "Forms":
+    def of_units(cls, units: Tensor, signs: Tensor, shape: Sides) -> "Forms":
         """The functions sign·h[unit], for units and signs of shape (rows, forms), on a node of this shape."""
         if len(shape) != 3:
             zeros = signs.new_zeros(*units.shape, torch.Size(shape).numel())

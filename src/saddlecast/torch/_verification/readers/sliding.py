@@ -1,8 +1,7 @@
 """Convolutions and pools as operations of a graph."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -13,13 +12,14 @@ from saddlecast.torch._verification.graph.forms import Kernel
 from saddlecast.torch._verification.graph.nonlinear import Maximum
 from saddlecast.torch._verification.graph.operation import UnsupportedOperationError
 
-from .tape import Operand, Symbol
+from .moving import padded
+from .tape import Function, Operand, Symbol
 
 Sides = int | Sequence[int]
 
 
 def convolution(
-    pad: Callable[[Symbol, list[int]], Symbol],
+    function: Function,
     input: Symbol,
     weight: Operand,
     bias: Operand | None = None,
@@ -28,13 +28,13 @@ def convolution(
     dilation: Sides = 1,
     groups: int = 1,
 ) -> Symbol:
-    """`pad` adds zeros, which padding="same" needs on one side if the kernel's size is even."""
     filters = input.tape.constant(weight)
     axes = filters.ndim - 2
     dilation = _each(dilation, axes)
     if padding == "same":
         totals = [step * (size - 1) for step, size in zip(dilation, filters.shape[2:], strict=True)]
-        input = pad(input, [side for total in reversed(totals) for side in (0, total % 2)])
+        # A kernel of even size needs one more zero at the end than at the start.
+        input = padded(function, input, [side for total in reversed(totals) for side in (0, total % 2)])
         padding = [total // 2 for total in totals]
     padding = _each(0 if isinstance(padding, str) else padding, axes)
     shape = (input.blocks(axes + 1), *input.shape[-axes - 1 :])
@@ -47,7 +47,7 @@ def convolution(
 
 
 def transposed_convolution(
-    _: Callable[..., Tensor],
+    _: Function,
     input: Symbol,
     weight: Operand,
     bias: Operand | None = None,
@@ -68,7 +68,7 @@ def transposed_convolution(
 
 
 def max_pool(
-    function: Callable[..., Tensor],
+    function: Function,
     input: Symbol,
     kernel_size: Sides,
     stride: Sides | None = None,
@@ -93,9 +93,7 @@ def max_pool(
     return _maximum(input, members)
 
 
-def adaptive_max_pool(
-    function: Callable[..., Tensor], input: Symbol, output_size: Sides, return_indices: bool = False
-) -> Symbol:
+def adaptive_max_pool(function: Function, input: Symbol, output_size: Sides, return_indices: bool = False) -> Symbol:
     axes = _axes(function)
     members = []
     for side, count in zip(input.shape[-axes:], _each(output_size, axes), strict=True):
@@ -120,7 +118,7 @@ def _maximum(input: Symbol, members: list[Tensor], kernel: Kernel | None = None)
 
 
 def average_pool(
-    function: Callable[..., Tensor],
+    function: Function,
     input: Symbol,
     kernel_size: Sides,
     stride: Sides | None = None,
@@ -138,7 +136,7 @@ def average_pool(
     return _average(getattr(functional, f"avg_pool{axes}d"), input, arguments, math.prod(geometry[0]))
 
 
-def adaptive_average_pool(function: Callable[..., Tensor], input: Symbol, output_size: Sides) -> Symbol:
+def adaptive_average_pool(function: Function, input: Symbol, output_size: Sides) -> Symbol:
     axes = _axes(function)
     outputs = _each(output_size, axes)
     terms = math.prod(input.shape[-axes:])
@@ -147,18 +145,18 @@ def adaptive_average_pool(function: Callable[..., Tensor], input: Symbol, output
     return _average(getattr(functional, f"adaptive_avg_pool{axes}d"), input, (outputs,), terms)
 
 
-def _average(function: Callable[..., Tensor], input: Symbol, arguments: tuple[object, ...], terms: int) -> Symbol:
+def _average(function: Function, input: Symbol, arguments: tuple[object, ...], terms: int) -> Symbol:
     axes = _axes(function)
     pool = AveragePool(function, arguments, (input.blocks(axes), *input.shape[-axes:]), terms)
     return input.blockwise(pool, axes, pool(torch.zeros(1, *pool.shape)).shape[2:])
 
 
-def _axes(function: Callable[..., Tensor]) -> int:
+def _axes(function: Function) -> int:
     """The 2 of `max_pool2d`."""
     return int(function.__name__.partition("pool")[2][0])
 
 
-def _each(sides: Sides, axes: int) -> Any:
+def _each(sides: Sides, axes: int) -> tuple[int, ...]:
     """A tuple with a number for each axis."""
     listed = tuple(sides) if isinstance(sides, Sequence) else (sides,)
     return listed * axes if len(listed) == 1 else listed

@@ -5,8 +5,9 @@ and an operation that would combine two rows, or treat them differently, cannot 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from saddlecast.torch._verification.graph.affine import Constant, Gather, Join
 from saddlecast.torch._verification.graph.graph import Graph, Node
 from saddlecast.torch._verification.graph.operation import Operation, UnsupportedOperationError
 
+Function = Callable[..., Any]  # One of PyTorch's, with whatever signature it has.
 MIXES_ROWS = "where a row's answer depends on the rest of its batch"
 _TREATS_ROWS_APART = "with a constant that differs between rows: the model is random, or depends on the batch"
 
@@ -146,7 +148,9 @@ class Symbol:
 
     def rearranged(self, places: Tensor) -> "Symbol":
         """The tensor that a rearrangement makes of this one, given what it made of `places()`."""
-        tape, shape, flat = self.tape, tuple(places.shape), places.flatten()
+        tape = self.tape
+        shape = tuple(places.shape)
+        flat = places.flatten()
         if self.flaw or not len(flat):
             return Symbol(tape, self.value, shape, 1, self.flaw or "of an empty tensor")
         in_later_row = flat >= self.size

@@ -20,13 +20,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from saddlecast.torch._verification.graph.operation import UnsupportedOperationError
 
-from .tape import MIXES_ROWS, Symbol, Tape
-from .translation import ONLY_MOVES, SHARES_MEMORY, TRANSLATIONS, Function, detach, spellings
+from .tape import MIXES_ROWS, Function, Symbol, Tape
+from .translation import ONLY_MOVES, SHARES_MEMORY, TRANSLATIONS, detach, spellings
+
+Arguments = Sequence[Any]  # Whatever the model passed.
+Options = dict[str, Any]
 
 _METADATA = {"shape", "ndim", "dtype", "layout", "requires_grad", "is_nested", "is_sparse", "grad_fn"}
 _METADATA |= {"size", "sym_size", "dim", "ndimension", "numel", "__len__", "is_floating_point", "is_complex"}
 _METADATA |= {"device", "is_cpu", "is_cuda", "is_mps"}
 _FACTORIES = set(spellings("zeros_like ones_like full_like new_zeros new_ones new_full"))
+_CASTS = set(spellings("to type_as"))
 _SOFTMAX = set(spellings("softmax log_softmax"))
 _STALE = "that may have been changed in place through a view"
 _CUSTOM_APPLY = torch.autograd.Function.apply.__code__
@@ -53,7 +57,9 @@ class _StandIn(Tensor):
         return self.writes != self.memory[0]
 
     @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        cls, func: Any, types: object, args: Arguments = (), kwargs: Options | None = None
+    ) -> object:
         function = getattr(func, "overloadpacket", func)
         name = (function.__self__ if function.__name__ in ("__get__", "__set__") else function).__name__
         if name in _METADATA:
@@ -72,7 +78,9 @@ class _StandIn(Tensor):
             _refuse(tape, f"`{name.strip('_')}` with these arguments")
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: object, args: Arguments = (), kwargs: Options | None = None
+    ) -> object:
         tape = _stand_ins(args, kwargs)[0].symbol.tape
         _refuse_custom_function(tape)
         name = func.overloadpacket.__name__
@@ -90,7 +98,9 @@ class _NoRandomDraws(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise the first call imports the compiler, which takes seconds.
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Arguments = (), kwargs: Options | None = None
+    ) -> object:
         if torch.Tag.nondeterministic_seeded in func.tags:
             _refuse(self.tape, f"`{func.overloadpacket.__name__.strip('_')}`, which makes the model random")
         return func(*args, **kwargs or {})
@@ -127,11 +137,13 @@ def refusal(what: str) -> UnsupportedOperationError:
     )
 
 
-def _apply(function: Function, inputs: list[_StandIn], args: Sequence[Any], options: dict[str, Any]) -> Any:
+def _apply(function: Function, inputs: list[_StandIn], args: Arguments, options: Options) -> object:
     first = inputs[0]
     tape = first.symbol.tape
-    if function in _FACTORIES and len(inputs) == 1 and args[0] is first:
-        return function(torch.empty(first.shape, dtype=tape.dtype, device=tape.device), *args[1:], **options)
+    if function in (_FACTORIES if args and args[0] is first else _CASTS) and len(inputs) == 1:
+        # As in zeros_like(x) and constant.to(x), which read only its type and shape.
+        blank = torch.empty(first.shape, dtype=tape.dtype, device=tape.device)
+        return function(*(blank if argument is first else argument for argument in args), **options)
     if function not in TRANSLATIONS and function not in _SOFTMAX:
         raise UnsupportedOperationError
     if tape.for_proof and torch.is_autocast_enabled(tape.device.type):

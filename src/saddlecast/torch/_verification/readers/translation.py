@@ -4,10 +4,9 @@ A translation takes the function and then its arguments, with a `Symbol` for eac
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,10 +18,9 @@ from saddlecast.torch._verification.graph.nonlinear import Curve, Hinge, Maximum
 from saddlecast.torch._verification.graph.operation import UnsupportedOperationError
 from saddlecast.torch._verification.graph.training import BatchStatistics, Detach, Dropout
 
-from . import sliding
-from .tape import Operand, Symbol, joined
+from . import moving, sliding
+from .tape import Function, Operand, Symbol
 
-Function = Callable[..., Any]
 Axes = int | Sequence[int] | None
 
 
@@ -123,9 +121,19 @@ def _batch_norm(
     )
 
 
-def _aten_batch_norm(function: Function, input: Symbol, weight: Tensor, bias: Tensor, *rest: Any) -> Symbol:
-    mean, variance, training, momentum, eps = rest[:5]
-    return _batch_norm(function, input, mean, variance, weight, bias, training, momentum, eps)
+def _aten_batch_norm(
+    function: Function,
+    input: Symbol,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Symbol:
+    return _batch_norm(function, input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 
 def _hinge(x: Symbol, knee: Operand, left: Operand, right: Operand, kind: type[Hinge] = Hinge) -> Symbol:
@@ -198,40 +206,6 @@ def _amin(function: Function, input: Symbol, dim: Axes = None, keepdim: bool = F
     return _multiply(function, _reduce("amax", function, _multiply(function, input, -1), dim, keepdim), -1)
 
 
-def _reshape(function: Function, input: Symbol, *rest: Any, **options: Any) -> Symbol:
-    if any(isinstance(argument, torch.dtype) for argument in (*rest, *options.values())):
-        raise UnsupportedOperationError("as another type")
-    rest = tuple(torch.empty(other.shape) if isinstance(other, Symbol) else other for other in rest)
-    return replace(input, shape=tuple(function(torch.empty(input.shape), *rest, **options).shape))
-
-
-def _rearrange(function: Function, input: Symbol, *rest: Any, **options: Any) -> Symbol | tuple[Symbol, ...]:
-    places = function(input.places(), *rest, **options)
-    return input.rearranged(places) if isinstance(places, Tensor) else tuple(map(input.rearranged, places))
-
-
-def _join(function: Function, tensors: Sequence[Operand], *rest: Any, **options: Any) -> Symbol:
-    first = next(part for part in tensors if isinstance(part, Symbol))
-    whole, places = joined([first.lifted(part) for part in tensors])
-    return whole.rearranged(function(places, *rest, **options))
-
-
-def _pad(_: Function, input: Symbol, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Symbol:
-    if mode != "constant":
-        return input.rearranged(functional.pad(input.places().double(), pad, mode).long())
-    input = input.rearranged(functional.pad(input.places(), [min(0, side) for side in pad]))
-    for position, side in enumerate(pad):
-        if side > 0 and not input.flaw:
-            axis = len(input.shape) - 1 - position // 2
-            border = input.tape.constant(value or 0).expand(*input.shape[:axis], side, *input.shape[axis + 1 :])
-            input = _join(torch.cat, [input, border] if position % 2 else [border, input], axis)
-    return input
-
-
-def _convolve(function: Function, input: Symbol, weight: Tensor, *rest: Any, **options: Any) -> Symbol:
-    return sliding.convolution(partial(_pad, function), input, weight, *rest, **options)
-
-
 def _identity(_: Function, input: Symbol, *, memory_format: torch.memory_format | None = None) -> Symbol:
     return input
 
@@ -240,7 +214,7 @@ def detach(_: Function, input: Symbol) -> Symbol:
     return input if input.tape.for_proof or input.flaw else input.elementwise(Detach())
 
 
-def _cast(function: Function, input: Symbol, *rest: Any, **options: Any) -> Symbol:
+def _cast(function: Function, input: Symbol, *rest: object, **options: object) -> Symbol:
     probe = torch.empty(0, dtype=input.tape.dtype, device=input.tape.device)
     options.pop("memory_format", None)
     result = function(probe, *(probe if isinstance(other, Symbol) else other for other in rest), **options)
@@ -275,8 +249,8 @@ _CURVES = {
     "hardswish": Curve(functional.hardswish, 1 / 3, turn=-1.5, kinks=(-3.0, 3.0)),
 }
 _MOVING: dict[str, Function] = {
-    "view reshape flatten unflatten squeeze unsqueeze view_as reshape_as": _reshape,
-    "permute transpose t movedim expand __getitem__ select slice narrow chunk split unbind": _rearrange,
+    "view reshape flatten unflatten squeeze unsqueeze view_as reshape_as": moving.reshape,
+    "permute transpose t movedim expand __getitem__ select slice narrow chunk split unbind": moving.rearrange,
     "contiguous": _identity,
     "detach": detach,
 }
@@ -288,7 +262,7 @@ _SHARING: dict[str, Function] = _MOVING | {
 _COPYING: dict[str, Function] = {
     "linear": _linear,
     "matmul mm __matmul__": _matmul,
-    "conv1d conv2d conv3d": _convolve,
+    "conv1d conv2d conv3d": sliding.convolution,
     "conv_transpose1d conv_transpose2d conv_transpose3d": sliding.transposed_convolution,
     "max_pool1d max_pool2d max_pool3d": sliding.max_pool,
     "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d": sliding.adaptive_max_pool,
@@ -311,9 +285,9 @@ _COPYING: dict[str, Function] = {
     **{names: partial(_curve, curve) for names, curve in _CURVES.items()},
     **{kind: partial(_reduce, kind) for kind in ("sum", "mean", "amax")},
     "amin": _amin,
-    "flip roll repeat index_select pixel_shuffle pixel_unshuffle channel_shuffle": _rearrange,
-    "cat concat concatenate stack": _join,
-    "pad": _pad,
+    "flip roll repeat index_select pixel_shuffle pixel_unshuffle channel_shuffle": moving.rearrange,
+    "cat concat concatenate stack": moving.join,
+    "pad": moving.padded,
     "clone": _identity,
     "add": _add,
     "sub subtract": _subtract,

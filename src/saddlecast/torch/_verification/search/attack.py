@@ -8,7 +8,9 @@ from torch import Tensor
 from saddlecast.torch._verification.bounds.query import Query
 
 _ENTRIES = 2**22  # Of all values, over the points that are tried at once.
-_MOST_SAMPLES, _MOST_STARTS, _STEPS = 8192, 128, 40
+_MOST_SAMPLES = 8192
+_MOST_STARTS = 128
+_STEPS = 40
 
 
 def attack(query: Query, generator: torch.Generator) -> tuple[Tensor, Tensor]:

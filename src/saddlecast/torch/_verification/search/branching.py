@@ -4,12 +4,16 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
 
+from saddlecast.torch._verification.bounds.enclosure import OutOfTimeError
 from saddlecast.torch._verification.graph.operation import Rows
+
+_MOST_BYTES = 2**29
 
 Confirm = Callable[[Tensor, Tensor], Tensor]
 """Given some rows and a flat point for each, says at which of the points the real model breaks the claim."""
@@ -23,6 +27,10 @@ class Parts:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @cached_property
+    def nbytes(self) -> int:
+        return sum(getattr(self, field.name).nbytes for field in fields(self))
 
     def __getitem__(self, chosen: Rows) -> Self:
         return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
@@ -72,16 +80,23 @@ class Outcome(NamedTuple):
 
 
 def branch(splitter: Splitter[PartsType], confirm: Confirm, *, budget: float, deadline: float) -> Outcome:
-    """Examine parts depth first, until each row is proved, is broken, or has had `budget` parts."""
-    stack, least = splitter.roots()
-    waiting = [stack]
+    """Examine parts depth first, until each row is proved, is broken, or has had `budget` parts.
+
+    If the waiting parts fill too much memory, the row that has the most of them is given up.
+    """
+    roots, least = splitter.roots()
+    waiting = [roots]
     examined = torch.zeros_like(least)
     unfinished = torch.zeros_like(least, dtype=torch.bool)
     while waiting and time.monotonic() < deadline:
         parts = _pop(waiting, splitter.width, (least > 0) & ~unfinished)
         if not len(parts):
             break
-        result = splitter.examine(parts)
+        try:
+            result = splitter.examine(parts)
+        except OutOfTimeError:
+            waiting.append(parts)
+            break
         least.scatter_reduce_(0, parts.rows, result.settled.nan_to_num(-math.inf, math.inf, -math.inf), "amin")
         for row in parts.rows[result.margins <= 0].unique():
             best = result.margins.where(parts.rows == row, math.inf).nan_to_num(math.inf).argmin()
@@ -90,6 +105,9 @@ def branch(splitter: Splitter[PartsType], confirm: Confirm, *, budget: float, de
         examined += parts.rows.bincount(minlength=len(least))
         waiting.append(result.children)
         unfinished[result.children.rows[examined[result.children.rows] >= budget]] = True
+        if sum(each.nbytes for each in waiting) > _MOST_BYTES:
+            least[torch.cat([each.rows for each in waiting]).bincount().argmax()] = -math.inf
+            waiting = [each[least[each.rows] > 0] for each in waiting]
     for parts in waiting:
         unfinished[parts.rows] = True
     return Outcome(least.where((least > 0) & ~unfinished, -math.inf), unfinished & (least > 0))

@@ -32,23 +32,24 @@ def search(make_query: Callable[[Tensor], Query], rows: Tensor, confirm: Confirm
     budget: float = _FIRST_BUDGET
     with torch.no_grad(), suppress(OutOfTimeError):
         while len(rows) and time.monotonic() < deadline:
+            budget = math.inf if len(rows) == 1 else budget
             unfinished = []
             for group in rows.split(min(_MOST_ROWS, rows_at_once(make_query(rows[:1]).graph))):
                 if time.monotonic() > deadline:
                     return proved
                 splitter = _splitter(make_query(group), deadline)
-                outcome = branch(
-                    splitter,
-                    lambda own, points, group=group: confirm(group[own], points),
-                    budget=math.inf if len(rows) == 1 else budget,
-                    deadline=deadline,
-                )
+                outcome = branch(splitter, _within(group, confirm), budget=budget, deadline=deadline)
                 is_proved = outcome.margins > 0
                 proved.update(zip(group[is_proved].tolist(), outcome.margins[is_proved].tolist(), strict=True))
                 unfinished.append(group[outcome.unfinished])
             rows = torch.cat(unfinished)
             budget *= _BUDGET_GROWTH
     return proved
+
+
+def _within(group: Tensor, confirm: Confirm) -> Confirm:
+    """`confirm`, for rows that are numbered within a group."""
+    return lambda rows, points: confirm(group[rows], points)
 
 
 def _splitter(query: Query, deadline: float) -> Splitter:

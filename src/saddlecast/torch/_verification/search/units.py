@@ -7,7 +7,7 @@ Any slopes and multipliers give a valid bound. So they are sought in float32, an
 import math
 from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import accumulate, pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -54,7 +54,13 @@ class SignedParts(Parts):
 
 @dataclass(frozen=True, eq=False)
 class _Chords:
-    """The chord slope·x + intercept + bend·rise of each unit in each part. `share` is as in `Hinge.right_share`."""
+    """The chord slope·x + intercept + bend·rise of each unit in each part.
+
+    Attributes:
+        bend: The right piece's slope less the left's.
+        share: How much of the unit's range lies right of the knee.
+        is_open: 1 if the range spans the knee, and otherwise 0.
+    """
 
     knee: Tensor
     bend: Tensor
@@ -70,7 +76,7 @@ class _Chords:
 class _SplitHinge:
     """A hinge's linear bounds in each part, less pull·(x − knee), which is not negative in that part.
 
-    The line through the knee differs from the chord by bend·(turn·(x − knee) − rise).
+    The line through the knee is the chord plus bend·(turn·(x − knee) − rise). `slack` allows for float64's rounding.
     """
 
     knee: Tensor
@@ -214,9 +220,15 @@ class UnitSplitter:
         pull = parts.multipliers * chords.sides
         relaxations = dict(enclosure.relaxations)
         for index, own in self._units.items():
-            tables = (chords.knee, chords.bend, chords.slope, chords.intercept, chords.rise, turn, pull)
             relaxations[index] = _SplitHinge(
-                *(each[..., own] for each in tables), slack if slack is None else slack[:, own]
+                knee=chords.knee[own],
+                bend=chords.bend[own],
+                slope=chords.slope[:, own],
+                intercept=chords.intercept[:, own],
+                rise=chords.rise[:, own],
+                turn=turn[:, own],
+                pull=pull[:, own],
+                slack=None if slack is None else slack[:, own],
             )
         return replace(enclosure, relaxations=relaxations)
 
@@ -298,7 +310,7 @@ def _with_a_hinge(graph: Graph, like: Tensor) -> Graph:
 def _in_float32(record: _Record) -> _Record:
     """A copy of nested dataclasses, with their tensors in float32."""
     if isinstance(record, Tensor) and record.is_floating_point():
-        return record.float()
+        return cast(_Record, record.float())
     if is_dataclass(record) and not isinstance(record, type):
         return replace(record, **{field.name: _in_float32(getattr(record, field.name)) for field in fields(record)})
     return record
