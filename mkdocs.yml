@@ -28,7 +28,7 @@ nav:
       - tables.md
       - linear-models.md
       - trees.md
-  - Train a network: [tutorials/robust-network.md, tutorials/pretrained-network.md, networks.md, smoothing.md]
+  - Train a network: [tutorials/robust-network.md, tutorials/pretrained-network.md, networks.md, certification.md, smoothing.md]
   - Solve a worst case: [tutorials/worst-case.md, minimax.md]
   - Measurements:
       - measurements.md
