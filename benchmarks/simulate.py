@@ -123,7 +123,7 @@ def grid():
         start=sc.spectra.random_vector(10**5, seed=0),
     )
     axes = {"radius": np.linspace(0.02, 1, 50), "learning_rate": np.geomspace(0.01, 2, 50)}
-    ours, table = timed(lambda: sc.sweep(large, **axes, times=HORIZON, progress=False), **CPU)
+    ours, table = timed(lambda: sc.sweep(large, **axes, times=HORIZON, method="ode", progress=False), **CPU)
     compare("50 × 50 sweep at d = 100,000", ours=ours, baseline=ensemble()[0], target=1, note=f"{len(table):,} rows.")
 
 
@@ -131,7 +131,7 @@ def paired():
     """The sweep makes its 16 forecasts too."""
     problem, rates = least_squares(), np.geomspace(0.03, 1, 16)
     sc.sweep(problem, learning_rate=rates, times=1, runs=1)
-    settings = {"times": HORIZON, "runs": RUNS, "seed": 0, "progress": False}
+    settings = {"times": HORIZON, "method": "ode", "runs": RUNS, "seed": 0, "progress": False}
     ours, table = timed(lambda: sc.sweep(problem, learning_rate=rates, **settings), **CPU)
     seconds, risks = timed(lambda: [simulate(problem, rate=rate).adversarial_risk for rate in rates], **CPU)
     gap = np.abs(table.adversarial_risk[table.source == "simulation"] / np.ravel(risks) - 1).max()

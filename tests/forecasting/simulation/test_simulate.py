@@ -140,3 +140,8 @@ def test_the_measurements_on_the_parts_of_a_table_average_to_the_whole(loss):
     for name in ("adversarial_risk", "accuracy", "validation.risk"):
         assert_allclose(np.mean([part[name] for part in parts], axis=0), simulation(seed).measured[name], rtol=1e-6)
         assert not np.array_equal(parts[0][name], parts[1][name])
+
+
+def test_the_first_step_of_a_warm_up_does_not_move():
+    warm_up = sc.schedules.Warmup(sc.schedules.Cosine(0.7, horizon=5), duration=1.3)
+    assert not sc.simulate(two_classes(30, start=None), learning_rate=warm_up, steps=[0, 1, 90]).squared_norm[0, 1]

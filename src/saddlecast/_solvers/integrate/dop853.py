@@ -81,6 +81,7 @@ def advance(system: System, integrator: Integrator, times: Array, out: Array, bu
     y, trial, scratch, stages, records = integrator
     progress = records[0]
     edges = system.breakpoints
+    zeros = np.zeros(y.size)
     written = 0
     piece = 0
     has_slope = False
@@ -110,7 +111,7 @@ def advance(system: System, integrator: Integrator, times: Array, out: Array, bu
         for stage in range(1, _STEP + 1):
             _combine(y, h, _WEIGHTS[stage, :stage], stages, trial)
             system.derivative(piece, t + _NODES[stage] * h, trial, stages[stage])
-        excess = _error(system, h, stages, trial, scratch) / system.tolerance_at(t + h, times[written])
+        excess = _error(system, h, stages, trial, zeros, scratch) / system.tolerance_at(t + h, times[written])
         growth = min(8.0, max(0.2, 0.9 * excess**-0.125)) if excess >= 0 else 0.2
         if not excess <= 1:
             progress.step = h * growth
@@ -142,22 +143,21 @@ def _copy(source: Array, target: Array) -> None:
 
 @kernel
 def _combine(start: Array, h: float, weights: Array, stages: Array, out: Array) -> None:
-    _copy(start, out)
-    _accumulate(h, weights, stages, out)
-
-
-@kernel
-def _accumulate(h: float, weights: Array, stages: Array, out: Array) -> None:
-    """Add h·Σ weightsₛ·stagesₛ. Stores bound the speed, so each pass over `out` takes four stages."""
-    stages, out = borrowed((stages, out))
+    """out = start + h·Σ weightsₛ·stagesₛ. Memory bounds the speed, so each pass over `out` takes four stages."""
+    start, stages, out = borrowed((start, stages, out))
     stage = 0
     while stage < weights.size:
+        begun = stage > 0
         stage, a, first = _next_term(h, weights, stages, stage)
         stage, b, second = _next_term(h, weights, stages, stage)
         stage, c, third = _next_term(h, weights, stages, stage)
         stage, d, fourth = _next_term(h, weights, stages, stage)
-        for j in range(out.size):
-            out[j] += a * first[j] + b * second[j] + c * third[j] + d * fourth[j]
+        if begun:
+            for j in range(out.size):
+                out[j] += a * first[j] + b * second[j] + c * third[j] + d * fourth[j]
+        else:
+            for j in range(out.size):
+                out[j] = start[j] + (a * first[j] + b * second[j] + c * third[j] + d * fourth[j])
 
 
 @inlined
@@ -184,11 +184,10 @@ def _dense_weights(x: float) -> Array:
 
 
 @kernel
-def _error(system: System, h: float, stages: Array, trial: Array, scratch: Array) -> float:
+def _error(system: System, h: float, stages: Array, trial: Array, zeros: Array, scratch: Array) -> float:
     """The fifth-order estimate, scaled by its ratio to the third-order one."""
     estimates = np.empty(2)
     for order in range(2):
-        scratch[:] = 0.0
-        _accumulate(h, _ERRORS[order], stages, scratch)
+        _combine(zeros, h, _ERRORS[order], stages, scratch)
         estimates[order] = system.relative_size(scratch, trial)
     return estimates[0] ** 2 / (np.hypot(estimates[0], 0.1 * estimates[1]) + 1e-300)

@@ -171,7 +171,9 @@ def rate_on(table: RateTable, piece: int, t: float) -> float:
     last = before = 0.0
     for k in range(table.coefficients.shape[1] - 1, 0, -1):
         last, before = table.coefficients[piece, k] + 2 * x * last - before, last
-    return max(table.coefficients[piece, 0] + x * last - before, 0.0)
+    rate = table.coefficients[piece, 0] + x * last - before
+    # A warm-up's first step must not move, and rounding would leave it a rate just above zero.
+    return rate if rate > 1e-14 * table.coefficients[piece, 0] else 0.0
 
 
 @kernel
