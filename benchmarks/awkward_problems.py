@@ -15,7 +15,7 @@ from saddlecast.optimizers import SGD, Adam, AdamW
 
 PHASE_RETRIEVAL = sc.losses.Custom(value=lambda u, y: (u * u - y) ** 2 / 4, slope=lambda u, y: u * (u * u - y))
 GAUSSIAN_LOSSES = ("squared", "logistic", "huber", "hinge", "squared", "absolute", "softmax", "logistic", "squared")
-WORK = 1.5e6  # The most samples times columns in a run, so that 400 runs of a problem take about a second.
+WORK = 1e6  # The most samples times columns in a run, so that 400 runs of a problem take under a second.
 
 
 def squared_score(score, noise):

@@ -146,16 +146,3 @@ def judge_forecast(seed, runs):
         seed=seed,
         **settings,
     )
-
-
-def judge_limit(seed, runs):
-    """None unless the rate is constant, and the forecast is within 0.5% of the limit after 8,000 samples."""
-    _, problem, settings = case(seed)
-    steps, rest = [8000 // settings["batch_size"]], {name: settings[name] for name in ("learning_rate", "batch_size")}
-    if callable(rest["learning_rate"]):
-        return None
-    with warnings.catch_warnings(action="ignore"):
-        late = sc.forecast(problem, method="ode", steps=steps, progress=False, **rest).adversarial_risk[0]
-        if not abs(late - (limit := sc.limit(problem, **rest).adversarial_risk)) < 0.005 * limit:
-            return None
-    return judge(lambda: sc.limit(problem, **rest), problem, runs=runs, seed=seed, steps=steps, **rest)

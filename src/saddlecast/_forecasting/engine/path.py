@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,15 +24,20 @@ class Path:
     states: States
     rates: Array
 
+    @cached_property
+    def travelled(self) -> Array:
+        """About Γ = ∫γ dt, from above."""
+        rates = np.maximum(self.rates, np.append(self.rates[0], self.rates[:-1]))
+        return np.cumsum(np.diff(self.times, prepend=0.0) * rates) + 1e-300
+
     def remembered(self, errors: Array) -> Array:
         """The error at each time, given those that arise at each.
 
-        Training on a convex loss forgets. An error acts like a shift in the time Γ = ∫γ dt, by no more than all of Γ
+        Training on a convex loss forgets. An error acts like a shift in Γ, by no more than all of Γ
         so far, and so it fades like 1/Γ.
         """
-        rates = np.maximum(self.rates, np.append(self.rates[0], self.rates[:-1]))
-        travelled = np.cumsum(np.diff(self.times, prepend=0.0) * rates) + 1e-300
-        return np.maximum.accumulate(np.nan_to_num(errors, nan=1.0).clip(0, 1) * travelled) / travelled
+        errors = np.fmin(errors, 1.0)  # Not a number counts as wholly wrong.
+        return np.maximum.accumulate(errors * self.travelled) / self.travelled
 
 
 class Watch:

@@ -21,12 +21,14 @@ from saddlecast._forecasting.simulation.cost import RunCost, require_finite_work
 from saddlecast._forecasting.simulation.simulating import check_simulation, simulate
 from saddlecast._forecasting.theory.forecasting import forecast
 from saddlecast._forecasting.theory.optima import Optimum, optimum
+from saddlecast._io.more_rows import MoreRows
 from saddlecast._solvers.sgd.rates import RULES, LearningRate
 from saddlecast.optimizers import Optimizer
 from saddlecast.schedules import PerStep
 
 from .check import Check
 from .planning.planning import Planner, plan
+from .reports.more_rows import more_rows
 
 DEFAULT_HORIZON = 30.0
 _LARGEST_BATCH = 10**9
@@ -53,6 +55,7 @@ class Study:
     time_limit: float | None = None
     facts: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    table_rows: int = 0  # Of a whole table, of which the problem may have a sample.
     inputs: tuple[Path, ...] = ()  # The files that it was read from.
 
     def __post_init__(self) -> None:
@@ -132,6 +135,7 @@ class Outlook:
     check: Check | None  # None without independent runs that got anywhere.
     best_constant: Trial | None = None  # Beside a plan.
     optimum: Optimum | None
+    more_rows: MoreRows | None = None
 
     @property
     def clock(self) -> Clock:
@@ -194,6 +198,7 @@ def carry_out(study: Study) -> Outlook:
         check=Check.of(main.forecast, main.runs) if main.runs else None,
         best_constant=best_constant,
         optimum=optimum_if_any(problem),
+        more_rows=more_rows(problem, rows=study.table_rows, seed=study.seed),
     )
 
 

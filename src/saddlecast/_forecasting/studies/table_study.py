@@ -105,6 +105,7 @@ def study_of_table(
             "Units": table.radius_sentence,
         },
         notes=notes,
+        table_rows=table.row_count,
     )
 
 

@@ -146,4 +146,4 @@ def _seconds_of_recursion(run: Run) -> float:
     weights = outputs * problem.dimension
     renewal = 300e-6 + 100 * NANOSECOND * weights + seconds_of_measuring(problem)
     step = NANOSECOND * (1500 + weights * (15 + 2 * outputs))
-    return (min(run.steps, 100) + run.times.size / 2 + 10) * renewal + run.steps * step
+    return (min(run.steps, 200) + run.times.size / 2 + 10) * renewal + run.steps * step

@@ -60,8 +60,8 @@ def forecast(
         shuffle: Go through `Samples` in epochs, like a `DataLoader` with `shuffle=True, drop_last=True`. Otherwise rows
             are drawn with replacement.
         statistics: Further quantities to follow, by name.
-        tolerance: About the relative error that a solver may leave in the curves. None is 1e-9 for the ODE on
-            Gaussian data, and otherwise 1e-3, since the model itself is no closer than that to real runs.
+        tolerance: About the relative error that a solver may leave in the curves. None is 1e-9 for plain SGD on
+            Gaussian data, and otherwise 1e-4 or 1e-3, since the theory is no closer than that to real runs.
         seed: Seeds any runs. They are independent of those that `simulate` makes from the same seed.
         time_limit: The most seconds to spend on runs. None spends about 10 on the standard error, or up to 600 on the
             fewest runs, and goes by estimated times, so that the same call always gives the same numbers.

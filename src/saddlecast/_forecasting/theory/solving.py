@@ -24,7 +24,7 @@ from saddlecast._solvers.sgd.rates import Rule
 
 MoreMeasurements = Callable[[Population, Array | None, States, Measurements], Measurements]
 
-_RECURSION_TOLERANCE = 1e-3
+_RECURSION_TOLERANCE = 1e-4
 _QUADRATURE_TOLERANCE = 1e-7  # Adaptive quadrature is itself no more accurate than this.
 
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from saddlecast._core.checks import Array
-from saddlecast._forecasting.engine.path import Path
+from saddlecast._forecasting.engine.path import Path, rates_before
 from saddlecast._forecasting.engine.solution import Doubt, Neglected
 from saddlecast._forecasting.population.population import Model, States
 from saddlecast._forecasting.problem.run import NEGLIGIBLE_RISK, Run
+from saddlecast._solvers.sgd.rates import Rule
 
 LIMIT = 0.015  # Of each estimate. Two can add up.
+_ACCURACY_PER_FOLD = 0.15  # About the most that an accuracy gains while Γ grows by a factor of e.
 WAY_OUT = "The default forecast gives the curves of real training."
 
 
@@ -45,6 +47,23 @@ class Response:
                 of_accuracy=np.abs(accuracies[:, size:-1] - accuracies[:, :size]).max(axis=0),
                 sharpness=measured["sharpness"][:size],
             )
+
+
+def lag_errors(model: Model, run: Run, path: Path, response: Response) -> Array:
+    """A step keeps the rate that it began with, where the ODE follows a schedule through it, and so is ahead.
+
+    Before the first step, moreover, scores that are exactly zero have not moved, while the ODE has given them a sign.
+    """
+    dimension = run.problem.dimension
+    classifies = model.criterion.classifies
+    errors = np.zeros(path.times.size)
+    if run.rates.rule == Rule.TABLE and run.rates.constant is None:
+        first_rate = rates_before(run.rates.table, np.zeros(1))
+        ahead = np.abs(path.rates - first_rate) / (dimension * path.travelled)
+        errors = ahead * (response.folds + _ACCURACY_PER_FOLD if classifies else response.folds)
+    if classifies:
+        errors[path.times * dimension < 0.5] = 1.0
+    return errors
 
 
 def doubt(

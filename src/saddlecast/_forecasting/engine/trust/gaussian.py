@@ -14,10 +14,10 @@ from saddlecast._core.checks import Array
 from saddlecast._forecasting.engine.path import Path
 from saddlecast._forecasting.engine.solution import Doubt, Neglected
 from saddlecast._forecasting.population.population import Model, Population
-from saddlecast._forecasting.problem.problem import Problem, criterion_of, heavy_rows_of
+from saddlecast._forecasting.problem.problem import Problem, heavy_rows_of
 from saddlecast._forecasting.problem.run import Run
 
-from .errors import WAY_OUT, Response, doubt
+from .errors import WAY_OUT, Response, doubt, lag_errors
 
 _NUDGE = 1.25  # The factor on the covariance, from which the curves' sensitivity to it is found.
 # Past these, even the theory that was asked for by name comes with a warning.
@@ -25,6 +25,7 @@ _SHARPEST_ON_GAUSSIANS = 0.25
 _SHARPEST_ON_REAL_DATA = 0.1
 _SHARPEST_IN_RECURSION = 0.5
 _GROSS_ERROR = 0.9
+_LONGEST_MEMORY = 2000  # In steps, of Adam's mean square at its default settings.
 _CLOSURE = 0.15  # The share of the scatter's effect that is missed by taking weights to be independent and normal.
 
 
@@ -70,8 +71,7 @@ def doubts_on_gaussians(model: Model, run: Run, path: Path) -> list[Doubt]:
 
     errors = strides.sharpest * (0.5 * (1 + response.folds) + _feedback(run, path, strides, response))
     errors += _kicks(model, run, path, spectrum, response)
-    if criterion_of(problem).classifies:  # Before the first step a score is still exactly what it was.
-        errors[path.times * problem.dimension < 0.5] = 1.0
+    errors += lag_errors(model, run, path, response)
     largest = np.nan_to_num(strides.sharpest[path.times >= run.first_time]).max(initial=0.0)
     cause = f"single steps are too long for it, at d = {problem.dimension:,}"
     return [
@@ -95,12 +95,12 @@ def doubts_about_recursion(model: Model, run: Run, path: Path, strides: Strides)
         warning = _large_rate(largest, _SHARPEST_IN_RECURSION)
     doubts = doubt(run, path, Neglected.WHOLE_STEPS, path.remembered(errors), "single steps are too long", warning)
 
-    exact_closure = criterion_of(run.problem).isotropic and not run.problem.classes and model.population.diagonal
+    exact_closure = model.criterion.isotropic and not run.problem.classes and model.population.diagonal
     missed = 0.0 if exact_closure and not adaptive else _CLOSURE
     doubts += _fluctuations(run, path, response, spectrum.concentration, missed)
     if adaptive:  # Until Adam has seen many gradients, a step's size depends on that step's own noise.
-        steps = np.maximum(path.times * run.problem.dimension, 1)
-        errors = (response.folds + response.of_accuracy / math.log(_NUDGE)) * np.minimum(0.25, 1 / steps)
+        steps = np.clip(path.times * run.problem.dimension, 1, _LONGEST_MEMORY)
+        errors = (response.folds + response.of_accuracy / math.log(_NUDGE)) * np.minimum(0.25, 4 / steps)
         cause = "Adam's first steps depend on single gradients"
         doubts += doubt(run, path, Neglected.ADAPTIVE_STEPS, path.remembered(errors), cause)
     return doubts + _saddle(model, run, path, spectrum)

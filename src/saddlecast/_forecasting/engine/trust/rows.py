@@ -13,13 +13,14 @@ from saddlecast._forecasting.population.rows.closure import neglected_terms
 from saddlecast._forecasting.population.rows.model import RowModel
 from saddlecast._forecasting.problem.data import CellNames, Samples, names_of
 from saddlecast._forecasting.problem.heavy_rows import HeavyRows
-from saddlecast._forecasting.problem.problem import Problem, criterion_of, heavy_rows_of
+from saddlecast._forecasting.problem.problem import Problem, heavy_rows_of
 from saddlecast._forecasting.problem.run import Run
 
-from .errors import WAY_OUT, Response, doubt
+from .errors import WAY_OUT, Response, doubt, lag_errors
 
 _MOST_NEGLECTED = 0.02  # Of the sum of `neglected_terms`.
 _GROSSLY_NEGLECTED = 0.07
+_SCATTER_ERROR = 0.2  # The share by which the variance of a row's score may be off at any time.
 _ROWS_PROBED = 256
 
 
@@ -101,10 +102,12 @@ def _skewed_scores(model: Model, run: Run, path: Path) -> list[Doubt]:
     samples = path.times * run.problem.dimension * run.batch_size
     skewness = np.minimum(1 / np.sqrt(np.outer(samples, shares)), 1.0).mean(axis=1)
     response = Response.of(model, run, path, 0.0)
-    errors = skewness * np.maximum(response.of_accuracy, response.of_risk)
-    if criterion_of(run.problem).classifies:  # A few steps leave too few scores for their signs to average out.
+    errors = skewness * np.maximum(response.of_accuracy, response.of_risk) + lag_errors(model, run, path, response)
+    doubled = Response.of(model, run, path, 2.0)
+    errors += _SCATTER_ERROR * np.maximum(doubled.of_accuracy, doubled.of_risk)
+    if model.criterion.classifies:  # A few steps leave too few scores for their signs to average out.
         errors = np.maximum(errors, skewness**4)
-    cause = "too few samples have been drawn for the scores to be normal"
+    cause = "the rows' scores are too far from normal"
     return doubt(run, path, Neglected.SKEWED_SCORES, path.remembered(errors), cause)
 
 

@@ -53,6 +53,9 @@ def write_forecast(folder: Path, found: Outlook, warnings: Sequence[str]) -> str
         assert isinstance(found.main.learning_rate, schedules.Schedule)
         found.main.learning_rate.save(folder / SCHEDULE_FILE)
     sections.append(Section("At the end", [_final_table(found)]))
+    if found.more_rows:
+        remarks.append(found.more_rows.sentence)
+        sections.append(found.more_rows.section())
     sections.append(Section("Settings", [TextTable(list(settings.items())), *study.notes]))
     verdict = verdict_on(found, warnings)
     page = Page(f"Forecast for {study.title}", verdict.text, verdict.sound, warnings, sections)
