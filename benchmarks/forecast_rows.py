@@ -1,4 +1,4 @@
-"""Forecasts on 5,000 MNIST images against real runs, with all set-up included."""
+"""The ODE on 5,000 MNIST images against real runs, with all set-up included."""
 
 import time
 
@@ -20,7 +20,7 @@ def seconds_of(question, pixels, digits, *, repeats=3, **settings):
 if __name__ == "__main__":
     data = mnist_data()
     for epochs in (4, 85):
-        ours = seconds_of(sc.forecast, *data, epochs=epochs)
+        ours = seconds_of(sc.forecast, *data, epochs=epochs, method="ode")
         runs = seconds_of(sc.simulate, *data, epochs=epochs, runs=3, seed=0, workers=1)
         compare(f"{epochs} epochs, against three real runs", ours=ours, baseline=runs, target=1)
-    print(f"A horizon of 1e12 takes {seconds_of(sc.forecast, *data, repeats=1, times=1e12):.2f} s.")
+    print(f"A horizon of 1e12 takes {seconds_of(sc.forecast, *data, repeats=1, times=1e12, method='ode'):.2f} s.")

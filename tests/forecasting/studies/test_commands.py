@@ -1,5 +1,6 @@
 """The commands demo, forecast and figures, as a user runs them."""
 
+import functools
 import json
 import re
 import subprocess
@@ -45,11 +46,16 @@ def test_demo(run):
     assert (result.stderr, result.summary["sound"]) == ("", True)
     assert "standard deviations" in result.stdout
     assert result.summary["largest_gap"] < 0.02
+    assert result.summary["largest_accuracy_gap"] < 0.04
+    held_out = result.summary["final"]["forecast"]["validation_robust_accuracy"]
+    assert re.search(rf"On the held-out rows, expect .* and {held_out:.1%} under attack", result.summary["verdict"])
+    assert "The forecast is the mean of" in result.summary["verdict"]
+    assert "Would more rows help?" in result.page
     assert set(re.findall(r'(?:src|href)="(\w*)', result.page)) == {"data"}
 
 
 def test_a_table_is_scaled_and_gets_a_safe_rate(run):
-    result = run("forecast", *DIABETES, "--radius", 0.3, "--runs", 0, "--steps", 500)
+    result = run("forecast", *DIABETES, "--radius", 0.3, "--runs", 0, "--steps", 500, "--holdout", 0)
     rows = standardised(pd.read_csv(DIABETES[0]).drop(columns="sex").to_numpy())
     problem = sc.Problem(sc.Samples(rows[:, :-1], rows[:, -1]), radius=0.3, fit_intercept=True)
     expected = sc.forecast(problem, learning_rate=result.summary["settings"]["learning_rate"], steps=500)
@@ -68,7 +74,7 @@ def test_a_plan_is_compared_with_the_best_constant_rate_and_stored(run, tmp_path
     assert again.summary["final"]["forecast"] == final["forecast"]
 
 
-def test_a_large_table_is_sampled_and_fitted_in_chunks(run, tmp_path, monkeypatch):
+def test_a_large_table_is_sampled_in_chunks(run, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(20_000, 20))).add_prefix("x")
     rows["<b>y"] = rows.sum(axis=1) + rng.normal(size=len(rows))
@@ -76,8 +82,7 @@ def test_a_large_table_is_sampled_and_fitted_in_chunks(run, tmp_path, monkeypatc
     monkeypatch.setattr(table_study, "_MOST_CELLS", 100_000)
     result = run("forecast", tmp_path / "large.parquet", "--target", "<b>y", "--radius", 0.2, "--epochs", 0.05)
     assert "5,000 rows drawn at random from the 20,000" in result.stderr
-    assert result.curves["step"].iloc[-1] == 1000
-    assert_allclose(result.curves["gaussian_fit_adversarial_risk"], result.curves["adversarial_risk"], rtol=0.08)
+    assert result.curves["step"].iloc[-1] == 800  # A fifth of the rows are held out.
     assert "<b>" not in result.page
 
 
@@ -103,6 +108,52 @@ def test_repeated_options_make_a_sweep(run):
     result = run("forecast", *wine, "--positive", label, "--radius", 0.1, "--radius", 0.5, "--runs", 3)
     assert [best["radius"] for best in result.summary["best"]] == [0.1, 0.5]
     assert set(result.curves["source"]) == {"forecast", "simulation"}
+
+
+def test_the_verdict_sees_a_theory_whose_accuracy_alone_is_off(run, tmp_path):
+    rng = np.random.default_rng(0)
+    category = rng.integers(50, size=400)
+    np.savez(tmp_path / "t.npz", x=np.eye(50)[category], y=category % 2)
+    flags = "--target y --no-scale --no-intercept --radius 0.02 --learning-rate 1 --steps 30 --holdout 0"
+    theory = run("forecast", tmp_path / "t.npz", *flags.split(), "--method", "ode").summary
+    assert theory["largest_gap"] < 0.01 < 0.2 < theory["largest_accuracy_gap"]
+    assert (theory["sound"], theory["method"]) == (False, "ode")
+    default = run("forecast", tmp_path / "t.npz", *flags.split())
+    assert (default.summary["sound"], default.summary["method"]) == (True, "runs")
+    assert default.curves["standard_error_accuracy"].max() <= 0.01
+
+
+def test_a_rate_is_shown_in_both_units(run):
+    flags = "--radius 0.3 --steps 20 --runs 0 --learning-rate 0.01"
+    assert "γ = 0.01, which is lr = γ/d = 0.00111" in run("forecast", *DIABETES, *flags.split()).stdout
+    with_momentum = run("forecast", *DIABETES, *flags.split(), "--momentum", 0.1)
+    assert "lr = 0.01 a step, as in PyTorch, which is γ = d·lr = 0.09" in with_momentum.stdout
+
+
+def test_training_may_see_another_attack_than_the_measured_one(run):
+    flags = "--radius 0.3 --steps 200 --runs 0 --learning-rate 0.2 --holdout 0"
+    robust = run("forecast", *DIABETES, *flags.split()).summary["final"]["forecast"]
+    for weaker in (("--training-radius", 0), ("--clean-share", 1)):
+        final = run("forecast", *DIABETES, *flags.split(), *weaker).summary["final"]["forecast"]
+        assert final["squared_norm"] > 1.3 * robust["squared_norm"]
+
+
+def test_the_results_never_replace_the_table(run, tmp_path):
+    table = tmp_path / "out/curves.csv"
+    table.parent.mkdir()
+    table.write_bytes(DIABETES[0].read_bytes())
+    assert "is an input" in run("forecast", table, *DIABETES[1:], "--radius", 0.3, status=2).stderr
+    assert table.read_bytes() == DIABETES[0].read_bytes()
+
+
+@pytest.mark.parametrize("question", [sc.forecast, functools.partial(sc.simulate, runs=4, seed=0)])
+def test_curves_save_what_the_command_writes(question, tmp_path):
+    curves = question(power_law(20), learning_rate=lambda t: 0.3, steps=[0, 10, 40])
+    curves.save(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"report.html", "curves.csv", "summary.json"}
+    saved = pd.read_csv(tmp_path / "curves.csv")
+    assert_allclose(saved["adversarial_risk"], np.atleast_2d(curves.adversarial_risk).mean(axis=0))
+    assert "for 40 steps" in json.loads((tmp_path / "summary.json").read_text(encoding="utf-8"))["verdict"]
 
 
 def test_divergence_is_reported_with_status_1(run):
@@ -139,6 +190,8 @@ def test_a_bad_experiment_file(run, tmp_path, old, new, message):
         ((*DIABETES, "--radius", 1, "--loss", "hubr"), "Did you mean 'huber'"),
         ((*DIABETES, "--radius", 1, "--loss", "hinge"), "needs two classes"),
         ((*DIABETES, "--radius", 1, "--learning-rate", "planed"), "Did you mean 'planned'"),
+        ((*DIABETES, "--radius", 1, "--batch-size", 10**13), "can be at most 1,000,000,000"),
+        ((*DIABETES, "--radius", 1, "--horizon", 1e12, "--runs", 1000), "would take about"),
         ((VERSION_1, "--target", "y"), "--target is for tables"),
     ],
 )

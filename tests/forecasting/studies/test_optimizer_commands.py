@@ -28,13 +28,15 @@ def test_embeddings_in_an_archive_give_the_librarys_forecast(tmp_path):
     np.savez(tmp_path / "e.npz", x=features, y=np.array(list("abcd"))[labels], names=list("abcd"))
     flags = "--target y --no-scale --radius 0.05 --norm linf --optimizer adamw --momentum 0.8 --weight-decay 0.1"
     summary = run(
-        tmp_path, tmp_path / "e.npz", *f"{flags} --learning-rate 0.01 --shuffle --epochs 4 --batch-size 32".split()
+        tmp_path,
+        tmp_path / "e.npz",
+        *f"{flags} --learning-rate 0.01 --shuffle --epochs 4 --batch-size 32 --holdout 0".split(),
     )
     problem = sc.Problem(sc.Samples(features, labels), radius=0.05, norm="linf", loss="softmax", fit_intercept=True)
     optimizer = sc.optimizers.AdamW(0.01, (0.8, 0.999), weight_decay=0.1)
     expected = sc.forecast(problem, optimizer=optimizer, shuffle=True, epochs=4, batch_size=32)
     assert_allclose(summary["final"]["forecast"]["adversarial_risk"], expected.adversarial_risk[-1], rtol=1e-9)
-    accuracy = summary["final"]["runs"]["accuracy"]
+    accuracy = summary["final"]["forecast"]["accuracy"]
     assert summary["verdict"].startswith(
         f"Train with AdamW for 4 epochs, at lr = 0.01. On the training rows, expect {accuracy:.1%}"
     )
@@ -46,7 +48,7 @@ def test_a_plan_is_stored_in_pytorchs_units_and_judged_on_held_out_rows(tmp_path
     flags = "--target arr_1 --task classification --radius 0.2 --momentum 0.9 --learning-rate planned --holdout 0.3"
     summary = run(tmp_path, tmp_path / "e.npz", *f"{flags} --shuffle --epochs 3 --batch-size 16 --runs 4".split())
     assert sc.schedules.load(tmp_path / "schedule.json").rate.times[-1] == pytest.approx(3 * (210 // 16))
-    assert f"held-out rows, expect {summary['final']['runs']['validation_accuracy']:.1%}" in summary["verdict"]
+    assert f"held-out rows, expect {summary['final']['forecast']['validation_accuracy']:.1%}" in summary["verdict"]
 
 
 def test_categories_are_kept_and_not_attacked(tmp_path):

@@ -32,8 +32,9 @@ class RunCost:
     def of(cls, run: Run) -> "RunCost":
         return cls(run.problem.dimension * _seconds_of_step(run), seconds_of_measuring(run.problem))
 
-    def of_one(self, times: Array) -> float:
-        return _SETTING_OUT + float(times[-1]) * self.of_training + times.size * self.of_measuring
+    def of_one(self, times: Array, parts: int = 1) -> float:
+        """One run, which may measure only one of some equal parts of the rows."""
+        return _SETTING_OUT + float(times[-1]) * self.of_training + times.size * self.of_measuring / parts
 
     def of_many(self, times: Array, runs: Array) -> float:
         """With a number of runs for each time. A run goes no further than the last time that needs it."""

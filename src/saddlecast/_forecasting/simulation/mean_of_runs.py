@@ -20,9 +20,10 @@ from saddlecast._forecasting.problem.data import Samples
 from saddlecast._forecasting.problem.problem import heavy_rows_of
 from saddlecast._forecasting.problem.run import NEGLIGIBLE_RISK, Run
 from saddlecast._kernels.bursts import Ending
+from saddlecast._solvers.sgd.rates import Rule
 
 from .cost import RunCost
-from .runs import Simulation, Trajectories
+from .runs import Report, Simulation, Trajectories
 
 TARGET = 0.01
 FEWEST_RUNS = 3
@@ -32,6 +33,8 @@ _CHEAP_SECONDS = 0.02
 _CONFIDENCE = 0.95  # A spread that is found from a few runs is raised by Student's factor at this level.
 _MOST_GROWTH = 8
 _BLOCK_FLOATS = 2**18
+_FEWEST_ROWS_IN_PART = 4000
+_FEWEST_RUNS_IN_PART = 4
 _OWN_STREAM = 2**32 - 1  # No seed under this key is a seed of `simulate`, whose runs are thus an independent check.
 
 Mask = NDArray[np.bool_]
@@ -100,30 +103,29 @@ class MeanOfRuns:
                 break
             count = self.count
             goal = min(max(np.median(needed[going]), 1.125 * count), _MOST_GROWTH * count, most)
-            affordable = 0.5 * self._seconds_to_spend // self.cost.of_one(times[going])
+            wanted = math.ceil(goal) - count
+            affordable = 0.5 * self._seconds_to_spend // self.cost.of_one(times[going], self._parts_for(wanted))
             if affordable < count / 8:
                 going &= times < times[going][-1] / 2
             else:
-                self.add(int(min(math.ceil(goal) - count, affordable)), going)
+                self.add(int(min(wanted, affordable)), going)
 
     def add(self, runs: int, going: Mask | None = None) -> None:
-        """Make this many more runs, measured at the times that are still `going`, or else at all."""
+        """Make about this many more runs, measured at the times that are still `going`, or else at all."""
         times = self.run.times
         going = np.ones(times.size, bool) if going is None else going
         simulation = self.simulation if going.all() else self._simulation_of(self.run.at(times[going]))
-        each = self.cost.of_one(times[going])
+        each = self.cost.of_one(times[going], self._parts_for(runs))
         share_of_one = self._share_left * each / (max(self.seconds_left(), runs * each) + each)
         per_step = share_of_one / max(simulation.run.steps, 1)
         block = max(_BLOCK_FLOATS // times.size, FEWEST_RUNS)
         if self.run.time_limit:  # The clock is read about once a second.
             block = min(block, max(int(1 / each), FEWEST_RUNS))
-        end = self.count + runs
-        for first in range(self.count, end, block):
-            if first and time.perf_counter() > self._deadline:
+        for done in range(0, runs, block):
+            if self.count and time.perf_counter() > self._deadline:
                 break
-            numbers = range(first, min(first + block, end))
-            seeds = [np.random.SeedSequence(self.run.seed, spawn_key=(_OWN_STREAM, number)) for number in numbers]
-            self._gather(simulation.many(seeds, self._workers, lambda steps: self._report(steps * per_step)), going)
+            made = self._make(simulation, min(block, runs - done), lambda steps: self._report(steps * per_step))
+            self._gather(made, going)
         self._share_left -= runs * share_of_one
         self._seconds_to_spend -= runs * each
 
@@ -171,6 +173,26 @@ class MeanOfRuns:
     def _simulation_of(self, run: Run) -> Simulation:
         return Simulation(run, "sgd", 2**40, distances=self._distances)  # Too many runs to keep their iterates.
 
+    def _parts_for(self, runs: int) -> int:
+        """On a long table, measuring is nearly all of a short run's cost. So each of many measures only some rows."""
+        samples = self.run.problem.data
+        if not isinstance(samples, Samples) or self.run.rates.rule != Rule.TABLE:
+            return 1
+        return max(min(len(samples) // _FEWEST_ROWS_IN_PART, runs // _FEWEST_RUNS_IN_PART), 1)
+
+    def _make(self, simulation: Simulation, runs: int, report: Report) -> Trajectories:
+        """Every part of the rows gets as many runs as every other, so together they measure the whole table."""
+        parts = self._parts_for(runs)
+        numbers = range(self.count, self.count + runs - runs % parts)
+        seeds = [np.random.SeedSequence(self.run.seed, spawn_key=(_OWN_STREAM, number)) for number in numbers]
+        if parts == 1:
+            return simulation.many(seeds, self._workers, report)
+        each = [
+            simulation.measured_on_part(i, parts).many(seeds[i::parts], self._workers, report) for i in range(parts)
+        ]
+        made = Trajectories.joined(each)
+        return made._replace(measured={name: _levelled(values, parts) for name, values in made.measured.items()})
+
     def _counts_like(self, values: np.ndarray) -> NDArray[np.int64]:
         return self.counts[:, None] if values.ndim > 1 else self.counts  # A statistic may have an axis of classes.
 
@@ -190,6 +212,16 @@ class MeanOfRuns:
                 self._squares[name][going] += np.sum(np.abs(values - self._first[name][going]) ** 2, axis=0)
         self.counts[going] += len(made.endings)
         self.endings.update(map(Ending, made.endings))
+
+
+def _levelled(values: np.ndarray, parts: int) -> np.ndarray:
+    """The same mean, with only the scatter within each part. How the parts differ adds nothing to its error."""
+    by_part = values.reshape(parts, -1, *values.shape[1:])
+    runs = by_part.shape[1]
+    with np.errstate(invalid="ignore"):
+        within = (by_part - by_part.mean(axis=1, keepdims=True)) * math.sqrt(runs / (runs - 1))
+        levelled = values.mean(axis=0) + within.reshape(values.shape)
+    return np.where(np.isfinite(levelled), levelled, values)
 
 
 def _runs_to_meet_heavy_rows(run: Run) -> Array:
