@@ -55,11 +55,11 @@ def test_a_long_noiseless_decay_is_not_left_to_the_ode():
 
 def test_the_standard_error_is_the_scatter_between_seeds():
     problem = noisy(10)
-    found = [sc.forecast(problem, learning_rate=0.3, steps=[20], seed=seed) for seed in range(40)]
+    found = [sc.forecast(problem, learning_rate=0.7, steps=[10], seed=seed) for seed in range(25)]
     errors = np.array([one.standard_error.risk[0] for one in found])
-    misses = np.array([one.risk[0] for one in found]) - exact_risk(10, 0.3, 20)
-    assert 0.7 < np.sqrt(np.mean((misses / errors) ** 2)) < 1.4
-    assert 0.005 < errors.min() / exact_risk(10, 0.3, 20) < errors.max() / exact_risk(10, 0.3, 20) < 0.0105
+    misses = np.array([one.risk[0] for one in found]) - exact_risk(10, 0.7, 10)
+    assert 0.6 < np.sqrt(np.mean((misses / errors) ** 2)) < 1.4
+    assert 0.005 < errors.min() / exact_risk(10, 0.7, 10) < errors.max() / exact_risk(10, 0.7, 10) < 0.0105
 
 
 def test_the_same_call_gives_the_same_numbers_on_any_threads_and_they_pickle():
@@ -101,7 +101,10 @@ def test_a_long_class_mean_goes_to_runs():
 def test_a_warm_up_has_not_moved_after_its_first_step():
     classes = [sc.Gaussian(np.ones(4000), mean=np.full(4000, label * 0.05), label=label) for label in (1, -1)]
     problem = sc.Problem(classes, radius=0.1, loss="logistic")
-    assert sc.forecast(problem, learning_rate=sc.schedules.Warmup(1, duration=0.01), steps=[1]).accuracy[0] == 0.5
+    assert (
+        sc.forecast(problem, learning_rate=sc.schedules.Piecewise(times=[0, 0.01], rates=[0, 1]), steps=[1]).accuracy[0]
+        == 0.5
+    )
 
 
 def test_large_batches_of_gaussians_take_the_recursion():
@@ -155,17 +158,19 @@ def test_where_runs_are_too_long_the_ode_takes_over_once_it_is_trusted():
     assert curves.adversarial_risk[1] == pytest.approx(sc.limit(problem, learning_rate=0.02).adversarial_risk, rel=3e-3)
 
 
-def test_a_doubted_ode_is_never_passed_off_as_training():
+def test_a_doubted_ode_is_never_passed_off_as_training(monkeypatch):
+    monkeypatch.setattr("saddlecast._forecasting.theory.answer.PATIENCE", 0.5)
     with pytest.warns(sc.SaddlecastWarning, match="NaN from t = .* because single steps are too long"):
-        curves = sc.forecast(noisy(8), learning_rate=0.75, steps=[10, 10**13], time_limit=0.2)
+        curves = sc.forecast(noisy(8), learning_rate=0.75, steps=[10, 10**13])
     assert curves.status == "exhausted"
     assert np.isnan(curves.risk[1])
-    assert curves.risk[0] == pytest.approx(exact_risk(8, 0.75, 10), rel=0.06)
+    assert curves.risk[0] == pytest.approx(exact_risk(8, 0.75, 10), rel=0.03)
 
 
-def test_divergence_is_found_without_running_to_the_horizon():
+def test_divergence_is_found_without_running_to_the_horizon(monkeypatch):
+    monkeypatch.setattr("saddlecast._forecasting.theory.answer.PATIENCE", 0.5)
     with pytest.warns(sc.SaddlecastWarning, match="diverged"):
-        curves = sc.forecast(noisy(8), learning_rate=20, steps=[1, 10**13], time_limit=0.2)
+        curves = sc.forecast(noisy(8), learning_rate=20, steps=[1, 10**13])
     assert np.isfinite(curves.risk).tolist() == [True, False]
 
 

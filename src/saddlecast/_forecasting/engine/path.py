@@ -45,6 +45,7 @@ class Watch:
 
     def __init__(self, run: Run, *, active: bool = True) -> None:
         own = _path_times(run) if active else run.times[:0]
+        self.active = bool(own.size)  # There is no path at d = ∞, or with no horizon.
         self.times = np.union1d(run.times, own)
         self._asked = np.searchsorted(self.times, run.times)
         self._watched = np.searchsorted(self.times, own)

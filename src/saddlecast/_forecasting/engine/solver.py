@@ -1,6 +1,7 @@
 """`solve`: from a model and a run to a solution, by whichever method the run names."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 from saddlecast._forecasting.population.population import Measurements, Model, States
@@ -12,6 +13,7 @@ from .ode import solve_ode
 from .path import Watch
 from .recursion.solver import solve_recursion
 from .solution import Solution
+from .trust.errors import no_first_step
 from .trust.gaussian import doubts_about_recursion, doubts_on_gaussians
 from .trust.rows import doubts_on_rows, overshoot
 
@@ -33,11 +35,12 @@ def solve(
     watch = Watch(run, active=doubting)
     if run.method == Method.RECURSION:
         solution, path, strides = solve_recursion(model, run, watch, measure, report)
-        doubts = doubts_about_recursion(model, run, path, strides) if path.times.size else []
+        find_doubts = functools.partial(doubts_about_recursion, strides=strides)
     else:
         solution, path = solve_ode(model, run, watch, measure, report)
-        find_doubts = doubts_on_rows if run.on_rows else doubts_on_gaussians
-        doubts = find_doubts(model, run, path) if path.times.size else []
-    if doubting:
-        doubts = overshoot(run, max(run.peak_rate, path.rates.max(initial=0.0))) + doubts
+        find_doubts = functools.partial(doubts_on_rows if run.on_rows else doubts_on_gaussians)
+    if not watch.active:
+        return solution
+    doubts = overshoot(run, max(run.peak_rate, path.rates.max(initial=0.0)))
+    doubts += find_doubts(model, run, path) if path.times.size else [no_first_step()]
     return dataclasses.replace(solution, doubts=tuple(doubts))

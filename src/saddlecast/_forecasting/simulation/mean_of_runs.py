@@ -59,7 +59,7 @@ class MeanOfRuns:
         self._workers = workers
         self._report = report
         self._distances = distances
-        self._deadline = math.inf if run.time_limit is None else time.perf_counter() + run.time_limit
+        self._deadline = math.inf
         self._share_left = 1.0
         self._first: Measurements = {}
         self._sums: Measurements = {}
@@ -89,6 +89,8 @@ class MeanOfRuns:
         if not self.count:
             affordable = self._seconds_to_spend // self.cost.of_one(self.run.times)
             self.add(int(max(min(self.fewest.min(), affordable / 2), FEWEST_RUNS)))
+            if self.run.time_limit:  # From here on, since a first run may have had to compile.
+                self._deadline = time.perf_counter() + self._seconds_to_spend
 
     def finish(self) -> None:
         """Go on at the times that miss the target. As the seconds run out, the latest of them are given up first."""
@@ -122,7 +124,7 @@ class MeanOfRuns:
         if self.run.time_limit:  # The clock is read about once a second.
             block = min(block, max(int(1 / each), FEWEST_RUNS))
         for done in range(0, runs, block):
-            if self.count and time.perf_counter() > self._deadline:
+            if time.perf_counter() > self._deadline:
                 break
             made = self._make(simulation, min(block, runs - done), lambda steps: self._report(steps * per_step))
             self._gather(made, going)

@@ -176,7 +176,11 @@ def carry_out(study: Study) -> Outlook:
     )
 
     def trial(learning_rate: LearningRate) -> Trial:
-        shared = study.training(learning_rate) | {"times": times, "batch_size": batch_size, "seed": study.seed}
+        shared: dict[str, Any] = study.training(learning_rate) | {
+            "times": times,
+            "batch_size": batch_size,
+            "seed": study.seed,
+        }
         expected = forecast(problem, method=study.method, time_limit=study.time_limit, **shared)
         with warnings.catch_warnings(action=None if expected.success else "ignore"):  # One failure is told once.
             return Trial(learning_rate, expected, simulate(problem, runs=runs, **shared) if runs else None)

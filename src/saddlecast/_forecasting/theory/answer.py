@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from saddlecast._core.checks import Array
 from saddlecast._forecasting.engine.solution import Solution
 from saddlecast._forecasting.population import population_of
 from saddlecast._forecasting.problem.curves import Curves, provenance_of, told
@@ -19,6 +20,7 @@ from saddlecast._forecasting.simulation.cost import (
     seconds_of_measuring,
 )
 from saddlecast._forecasting.simulation.mean_of_runs import FEWEST_RUNS, MeanOfRuns
+from saddlecast._kernels.bursts import Ending
 
 from .averaging import curves_of_mean, curves_of_parts
 from .gaussian_fit import on_real_rows, with_fit_checked
@@ -74,7 +76,10 @@ def answer(run: Run, *, workers: int = 1, report: Callable[[float], object] | No
     if best is None or (can_run and _whole_runs_are_better(runs, best, patience)):
         runs.finish()
         return curves_of_mean(runs)
-    early = MeanOfRuns(_early_part(run, best, longest_wait, patience), patience, workers, report)
+    reached = run.times[run.times < best.trusted_from]
+    if FEWEST_RUNS * runs.cost.of_one(reached) > longest_wait:
+        reached = _within_reach(run, reached, patience / 2, workers)
+    early = MeanOfRuns(run.at(reached), patience, workers, report)
     early.finish()
     return curves_of_parts(run, early, best)
 
@@ -111,15 +116,16 @@ def _whole_runs_are_better(runs: MeanOfRuns, solution: Solution, patience: float
     return runs.seconds_left() <= patience
 
 
-def _early_part(run: Run, solution: Solution, longest_wait: float, patience: float) -> Run:
-    """The run up to where the theory is trusted. If that is too far, it goes as far as patience allows."""
-    early = run.at(run.times[run.times < solution.trusted_from])
-    cost = RunCost.of(run)
-    if FEWEST_RUNS * cost.of_one(early.times) <= longest_wait:
-        return early
+def _within_reach(run: Run, times: Array, seconds: float, workers: int) -> Array:
+    """The times that the fewest runs get to in these seconds. If they have diverged by then, it adds that time."""
     dimension = run.problem.dimension
-    reach = math.floor(dimension * patience / (FEWEST_RUNS * cost.of_training)) / dimension
-    return run.at(np.append(early.times[early.times < reach], reach))
+    reach = math.floor(dimension * seconds / (FEWEST_RUNS * RunCost.of(run).of_training)) / dimension
+    times = times[times < reach]
+    probe = MeanOfRuns(run.at(np.array([reach])), seconds, workers, _ignore)
+    probe.add(FEWEST_RUNS)
+    if probe.endings[Ending.DIVERGED]:
+        return np.append(times, reach)
+    return times if times.size else np.zeros(1)
 
 
 def _seconds_of_ode(run: Run) -> float:

@@ -101,9 +101,9 @@ def _outcome_of_parts(run: Run, early: MeanOfRuns, solution: Solution, ran: int)
         return status, f"The mean of {reached}, and after that the ODE." if status.success else solution.message
     causes = [doubt.cause for doubt in solution.doubts if doubt.until > unknown[0]]
     return Status.EXHAUSTED, (
-        f"The curves are NaN from t = {unknown[0]:.4g} to {unknown[-1]:.4g}. There was time for only {reached}, and "
-        f"the ODE cannot stand in for them, because {causes[0] if causes else 'it stalled'}. Give a longer time limit "
-        "or a lower rate, or pass method='ode' for the theory's own curve."
+        f"The curves are NaN from t = {unknown[0]:.4g} to {unknown[-1]:.4g}. Real runs would take too long to get "
+        f"there, and the ODE cannot stand in for them, because {causes[0] if causes else 'it stalled'}. "
+        "Give a longer time limit or a lower rate, or pass method='ode' for the theory's own curve."
     )
 
 
@@ -166,7 +166,7 @@ def _warnings(runs: MeanOfRuns, status: Status) -> list[str]:
 
 def _distances(run: Run, count: int, times: Array, *, errors: bool) -> Array | None:
     """The runs that reached the end, again, now that the optimum is wanted. Times that they do not reach are NaN."""
-    again = MeanOfRuns(dataclasses.replace(run, time_limit=None), math.inf, 1, float, distances=True)
+    again = MeanOfRuns(run, math.inf, 1, float, distances=True)
     if optimum_within(run.problem, again.simulation.population) is None:
         return None
     again.add(count)

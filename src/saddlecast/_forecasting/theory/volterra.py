@@ -53,7 +53,8 @@ class Volterra:
         return f"Volterra({self.curves!r})"
 
     def _kernel(self, power: int) -> Array:
-        integrated_rate, integrated_ridge, size = self.integrated_rate, self.integrated_ridge, self.integrated_rate.size
+        integrated_rate, integrated_ridge = self.integrated_rate, self.integrated_ridge
+        size = integrated_rate.size
         require_memory(f"A kernel at {size:,} times", 16 * size * size, "Ask for fewer times.")
         population, _ = next(mixture_of(self._run.problem).resolutions(levels=(32,)))
         spectrum, kernel = population.covariances[0], np.zeros((size, size))

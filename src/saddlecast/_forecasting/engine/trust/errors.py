@@ -28,7 +28,9 @@ class Response:
 
     @classmethod
     def of(cls, model: Model, run: Run, path: Path, factor: float) -> "Response":
-        population, states, size = model.population, path.states, path.times.size
+        population = model.population
+        states = path.states
+        size = path.times.size
         together = States(
             np.concatenate([states.offsets, states.offsets, population.offset[None]]),
             np.concatenate([states.anchors, states.anchors, [population.anchor]]),
@@ -47,6 +49,12 @@ class Response:
                 of_accuracy=np.abs(accuracies[:, size:-1] - accuracies[:, :size]).max(axis=0),
                 sharpness=measured["sharpness"][:size],
             )
+
+
+def no_first_step() -> Doubt:
+    """Against a solve that ended before SGD has taken a step."""
+    cause = "it ends within the first step"
+    return Doubt(kind=Neglected.WHOLE_STEPS, size=1.0, limit=LIMIT, until=math.inf, cause=cause, warning=None)
 
 
 def lag_errors(model: Model, run: Run, path: Path, response: Response) -> Array:
@@ -69,8 +77,11 @@ def lag_errors(model: Model, run: Run, path: Path, response: Response) -> Array:
 def doubt(
     run: Run, path: Path, kind: Neglected, errors: Array, cause: str, warning: str | None = None, limit: float = LIMIT
 ) -> list[Doubt]:
-    """A doubt, if there is a warning, or if the errors pass the limit at or after the first time asked for."""
-    errors = np.where(path.times >= run.first_time, errors, 0.0)
+    """A doubt, if there is a warning, or if the errors pass the limit at or after the first time asked for.
+
+    If the solve ended before then, its last state stands for the rest.
+    """
+    errors = np.where(path.times >= min(run.first_time, path.times[-1]), errors, 0.0)
     (over,) = np.nonzero(errors > limit)
     if not over.size and warning is None:
         return []

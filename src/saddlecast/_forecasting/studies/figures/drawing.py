@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
@@ -49,7 +50,7 @@ class Panel:
 def write_figure(content: Sequence[Panel], stem: Path, formats: Sequence[str]) -> None:
     figure, axes = panels(len(content), width=5.4 if len(content) < 3 else 4.3, height=4.0)
     for ax, panel in zip(axes, content, strict=True):
-        named: dict[str, Any] = {}
+        named: dict[str, Artist] = {}
         for line in panel.lines:
             if line.values.ndim == 2:
                 edges = line.values.min(axis=0), line.values.max(axis=0)
