@@ -18,6 +18,7 @@ from saddlecast.torch import (
     evaluate,
     pgd,
 )
+from saddlecast.torch._verification.bounds.query import BOUNDS, crown_bound
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -156,3 +157,23 @@ def test_a_certificate_saves_each_rows_verdict_and_the_counterexamples(tmp_path)
 def test_a_bad_time_limit_is_refused(time_limit):
     with pytest.raises((ValueError, TypeError), match="time_limit"):
         certify(nn.Identity(), (torch.rand(2, 2), torch.tensor([0, 1])), radius=0.1, time_limit=time_limit)
+
+
+def test_probabilities_are_certified_with_or_without_a_softmax():
+    data = torch.tensor([[0.9, 0.1], [0.55, 0.45]]), torch.tensor([0, 0])
+    for model, scale in ((nn.Identity(), 1), (Function(lambda x: (200 * x).softmax(1)), 200)):
+        with pytest.warns(SaddlecastWarning, match="probabilities"):
+            np.testing.assert_allclose(certify(model, data, radius=0.1).margins / scale, [0.6, -0.1], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_large_network_skips_only_rows_that_crown_would_not_prove(monkeypatch):
+    layers = [nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 12 * 12, 20)]
+    model, images = nn.Sequential(*layers, nn.ReLU(), nn.Linear(20, 2)), torch.rand(4, 1, 16, 16)
+    data = images, model(images).argmax(1)
+    radii = (0.01, 0.02, 0.04, 0.3)
+    guessed = np.array([certify(model, data, radius=radius).margins for radius in radii])
+    monkeypatch.setitem(BOUNDS, "crown", crown_bound)
+    full = np.array([certify(model, data, radius=radius).margins for radius in radii])
+    assert 0 < (full > 0).sum() == (guessed > 0).sum()
+    assert (guessed[-1] < full[-1]).all()

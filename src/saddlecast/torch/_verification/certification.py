@@ -118,7 +118,7 @@ def _bound_all(attacker: Attacker, data: Data, batch_size: int, progress: bool) 
 
 
 def _bound(attacker: Attacker, recording: Recording, batch: CleanBatch) -> _Rows:
-    recording.check(batch.images, batch.logits, saturates=bool(attacker.classifier.gives_probabilities))
+    recording.check(batch.images, batch.logits, from_probabilities=bool(attacker.classifier.gives_probabilities))
     wrong = ~is_correct(batch.logits, batch.labels).to(recording.home)
     margins = bound_margins(recording.query(attacker.threat, batch.images, batch.labels), hopeless=wrong)
     return _Rows(batch.images.cpu(), batch.labels.cpu(), margins.where(~wrong, margins.clamp(max=0)).cpu(), wrong.cpu())

@@ -37,7 +37,7 @@ def interval_margins(
     if any(isinstance(layer, nn.DataParallel) for layer in layers_of(model)):
         model = unwrapped(model)  # Its copies to other devices cannot be recorded, so one device does the work.
     with torch.enable_grad():
-        graph = record(classifier, model, images, for_proof=False)
+        graph = record(classifier, model, images, for_proof=False).graph
     images = images.to(model_dtype(model, images))
     if images.ndim == 4 and images.is_cpu:
         images = torch.empty_like(images, memory_format=torch.channels_last).copy_(images)

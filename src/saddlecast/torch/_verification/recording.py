@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,8 +26,15 @@ _SATURATED = 8.0  # Past this difference of logits, one that is recovered from p
 _SUSPECTS = 4  # How many rows whose logits are unlike the graph's to look into.
 
 
-def record(classifier: Classifier, model: nn.Module, images: Tensor, *, rows: int = 2, for_proof: bool) -> Graph:
-    """The graph of the logits of inputs like these, from a pass of that many rows through the model.
+class Recorded(NamedTuple):
+    """The graph of a model's logits, and whether the model passes them through a last softmax or sigmoid."""
+
+    graph: Graph
+    is_squashed: bool
+
+
+def record(classifier: Classifier, model: nn.Module, images: Tensor, *, rows: int = 2, for_proof: bool) -> Recorded:
+    """Pass that many rows, shaped like these images, through the model.
 
     `model` is the classifier's own, or a wrapper around it. The classifier must have seen a real batch.
     """
@@ -34,13 +42,14 @@ def record(classifier: Classifier, model: nn.Module, images: Tensor, *, rows: in
         raise refusal("a TorchScript module, which hides its operations")
     rows = 1 if isinstance(model, OnnxNetwork) else fixed_batch_size(model) or rows
     tape = Tape(tuple(images.shape[1:]), rows, model_dtype(model, images), images.device, for_proof)
-    graph = tape.graph_of(trace(lambda batch: scores_in(model(batch), classifier.warn_once), tape))
+    output = trace(lambda batch: scores_in(model(batch), classifier.warn_once), tape)
+    graph = tape.graph_of(output)
     if graph.sizes[-1] == 1 and classifier.gives_probabilities:
         last = graph.nodes[graph.output]
         if not isinstance(last.operation, Curve) or last.operation.function is not torch.sigmoid:
             raise refusal("a probability that does not come straight from a sigmoid")
-        return graph.up_to(last.inputs[0])
-    return graph
+        return Recorded(graph.up_to(last.inputs[0]), is_squashed=True)
+    return Recorded(graph, output.is_softmax)
 
 
 def model_dtype(model: nn.Module, images: Tensor) -> torch.dtype:
@@ -66,10 +75,13 @@ class Recording:
     """A classifier's graph in float64, vouched for as what the model computes.
 
     Attributes:
+        is_squashed: As in `Recorded`.
+        home: The device of the graph's constants.
         least_margin: Below this, a last softmax or sigmoid could round two different logits to a tie.
     """
 
     graph: Graph
+    is_squashed: bool
     rounding: Rounding
     least_margin: float
     home: torch.device
@@ -79,18 +91,18 @@ class Recording:
         """Record the model twice, on batches of two sizes and with and without gradients. The graphs must be one."""
         model = unwrapped(classifier.model)
         with torch.enable_grad():
-            graph = record(classifier, model, images, rows=2, for_proof=True)
+            graph, is_squashed = record(classifier, model, images, rows=2, for_proof=True)
         with torch.no_grad():
-            again = record(classifier, model, images, rows=3, for_proof=True)
+            again = record(classifier, model, images, rows=3, for_proof=True).graph
         if not graph.same_as(again):
             raise refusal(
                 "a model that changes between calls: it is random, has a state, or depends on the batch's size"
             )
         arithmetic = arithmetic_of(graph, model_dtype(model, images), images.device)
         outputs = graph.sizes[-1]
-        roundings = 64 if outputs == 1 and classifier.gives_probabilities else 10 * (1 + math.log(outputs))
+        roundings = 64 if outputs == 1 and is_squashed else 10 * (1 + math.log(outputs))
         home = torch.device("cpu") if images.is_mps else images.device
-        return cls(graph, graph.rounding(arithmetic), roundings * arithmetic.roundoff, home)
+        return cls(graph, is_squashed, graph.rounding(arithmetic), roundings * arithmetic.roundoff, home)
 
     def query(self, threat: ThreatModel, images: Tensor, labels: Tensor) -> Query:
         """The claim that each image's label has the largest logit all over its ball."""
@@ -100,19 +112,22 @@ class Recording:
         offsets = torch.full_like(weights[..., 0], -self.least_margin)
         return Query(self.graph, self.rounding, region_of(threat, images), weights, offsets)
 
-    def check(self, images: Tensor, logits: Tensor, *, saturates: bool) -> None:
+    def check(self, images: Tensor, logits: Tensor, *, from_probabilities: bool) -> None:
         """Refuse a model whose real logits are further from the graph's than rounding explains.
 
         Code that inspects its input's type can take another path for a real image than it did for the stand-in.
+        `from_probabilities` says that the logits are the logarithms of what the model returned.
         """
         if (shape := tuple(images.shape[1:])) != self.graph.input_shape:
             raise ValueError(f"The rows must have one shape, not {self.graph.input_shape} and {shape}.")
         images, logits = images.to(self.home), logits.to(self.home).double()
+        if from_probabilities and not self.is_squashed:  # The outputs only happen to add up to 1.
+            logits = logits.exp()
         predicted = logits.argmax(1)
         real = logits.amax(1, keepdim=True) - logits.gather(1, wrong_classes(predicted, logits.shape[1]))
         query = self.query(ThreatModel(0, "linf", None), images, predicted)
         recorded = (query.objectives @ self.graph(images.double())[..., None])[..., 0]
-        most = _SATURATED if saturates else math.inf
+        most = _SATURATED if from_probabilities and self.is_squashed else math.inf
         tolerance = 1e-3 * (1 + real.clamp(max=most))
         excess = (recorded.clamp(max=most) - real.clamp(max=most)).abs() / tolerance
         largest, cases = excess.nan_to_num(0).max(1)

@@ -160,7 +160,9 @@ class UnitSplitter:
         edges = [0, *accumulate(graph.sizes[index] for index in hinges)]
         self._units = {index: slice(*ends) for index, ends in zip(hinges, pairwise(edges), strict=True)}
         self._hinge = Hinge(
-            *(torch.cat([getattr(each, name) for each in hinges.values()]) for name in ("knee", "left", "right"))
+            knee=torch.cat([hinge.knee for hinge in hinges.values()]),
+            left=torch.cat([hinge.left for hinge in hinges.values()]),
+            right=torch.cat([hinge.right for hinge in hinges.values()]),
         )
         ranges = [self._sound.ranges[graph.nodes[index].inputs[0]] for index in hinges]
         lower = torch.cat([each.lower.flatten(1) for each in ranges], dim=1)
