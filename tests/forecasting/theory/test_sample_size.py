@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, strategies as st
 from scipy.optimize import minimize_scalar
 
 import saddlecast as sc
@@ -95,6 +96,7 @@ def test_one_row_agrees_with_proximal_points_found_by_search(name):
     assert found == pytest.approx([weights @ slopes, weights @ (slopes * z) / std, weights @ slopes**2], abs=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -113,6 +115,25 @@ def test_equations_meet_the_optimum_as_the_rows_grow(make):
     best = table_of(sc.optimum(problem))
     assert table_of(curve)[:, 0] == pytest.approx(best, rel=2e-4)
     assert table_of(curve.training)[:, 0] == pytest.approx(best, rel=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*varies so much")
+@given(
+    loss=st.sampled_from(["squared", "huber", "absolute", "logistic", "hinge"]),
+    norm=st.sampled_from(["l2", "linf"]),
+    radius=st.floats(0, 0.6),
+    ridge=st.floats(1e-3, 1),
+    rows=st.integers(20, 3000),
+)
+def test_any_problem_is_solved_and_does_best_on_its_own_rows(loss, norm, radius, ridge, rows):
+    model = uneven_classes if loss in ("logistic", "hinge") else taught
+    problem = model(100, radius=radius if norm == "l2" else radius / 10, loss=loss, norm=norm, ridge=ridge)
+    curve = sc.sample_size_curve(problem, [rows, 10**12], method="equations")
+    slack = 1e-4 * curve.adversarial_risk[1]
+    assert curve.training.adversarial_risk[0] - slack <= curve.adversarial_risk[0]
+    assert curve.training.adversarial_risk[1] == pytest.approx(curve.adversarial_risk[1], abs=slack)
+    assert np.all(curve.risk <= curve.adversarial_risk + slack)
 
 
 @pytest.mark.slow
@@ -154,6 +175,7 @@ def test_exact_fits_answer_at_the_peak_and_repeat_with_their_seed():
         sc.sample_size_curve(problem, [24, 2000], method="equations")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["softmax", "logistic"])
 def test_exact_fits_answer_where_the_equations_do_not_apply(loss):
     covariance = np.array([[1, 0.6, 0], [0.6, 1, 0.3], [0, 0.3, 1]])

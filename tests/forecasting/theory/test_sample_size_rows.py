@@ -113,6 +113,8 @@ def test_folds_take_over_when_the_fit_is_close_to_its_rows():
 def test_it_refuses_to_look_too_far():
     with pytest.raises(ValueError, match="Ask for 5,000 or fewer"):
         sc.sample_size_curve(sc.Problem(rows_for("squared", 100, 3), radius=0.1), [5001])
+    with pytest.raises(ValueError, match="it takes 30 rows"):
+        sc.sample_size_curve(sc.Problem(rows_for("squared", 20, 3), radius=0.1), [40])
     memorised = sc.Problem(rows_for("squared", 30, 60), radius=0.01)
     with pytest.raises(ValueError, match="to look past 30"):
         sc.sample_size_curve(memorised, [60])

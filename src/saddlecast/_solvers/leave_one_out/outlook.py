@@ -29,6 +29,7 @@ from .task import Contrasts, Scorecard, Task
 # The ratio T/R says how far to trust the law. Both limits come from benchmarks/sample_size_real.py.
 _SOUND_RATIO = 1 / 3
 _LEAST_RATIO = 0.1
+FEWEST_ROWS = 30
 FURTHEST = 50.0
 FURTHEST_IF_OVERFITTED = 16.0
 

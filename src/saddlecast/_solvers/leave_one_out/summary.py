@@ -9,11 +9,10 @@ from saddlecast._io.more_rows import FACTORS, MEMORISED, SEPARABLE, TOO_FEW, TOO
 from saddlecast._solvers.design.matrix import Indices
 
 from .newton_step import Linearisation
-from .outlook import GAIN_SIGNS, Outlook
+from .outlook import FEWEST_ROWS, GAIN_SIGNS, Outlook
 from .refits import stratified_order
 from .task import Scorecard, Task
 
-_FEWEST_ROWS = 30
 _ENOUGH_ROWS = 20_000  # A taller table is sampled to this many rows,
 _ROWS_PER_WEIGHT = 50  # or to this many for each weight. By then the gain falls as 1/n.
 _MOST_WORK = 2e11  # Floating-point operations of Newton's step: a few seconds.
@@ -42,7 +41,7 @@ class Measure(Enum):
 def rows_to_use(targets: Array | Indices, columns: int, scores: int, seed: int) -> Indices | NoEstimate:
     """All of the rows, or a sample of a tall table; or the reason for making no estimate."""
     size = min(len(targets), max(_ENOUGH_ROWS, _ROWS_PER_WEIGHT * scores * columns))
-    if size < _FEWEST_ROWS:
+    if size < FEWEST_ROWS:
         return TOO_FEW
     if _work(size, columns, scores) > _MOST_WORK:
         return TOO_LARGE

@@ -188,8 +188,8 @@ def _message(rows: NDArray[np.int64], regimes: NDArray[np.str_]) -> str:
     sentences = []
     if (separable := rows[regimes == Regime.SEPARABLE]).size:
         sentences.append(
-            f"At {_span(separable)} rows the classes can be separated even under the attack, so there is no best fit. "
-            "Add a ridge, or raise the radius."
+            f"At {_span(separable)} rows the classes can be separated even under the attack, or a sample lacks one, so "
+            "there is no best fit. Add a ridge, or raise the radius."
         )
     if (unknown := rows[regimes == Regime.UNKNOWN]).size:
         sentences.append(

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
-from saddlecast._solvers.leave_one_out.outlook import FURTHEST, GAIN_SIGNS, Outlook
+from saddlecast._solvers.leave_one_out.outlook import FEWEST_ROWS, FURTHEST, GAIN_SIGNS, Outlook
 from saddlecast._solvers.leave_one_out.refits import subsampled
 from saddlecast._solvers.leave_one_out.task import Task
 
@@ -18,6 +18,10 @@ def points_on_rows(
     objective: Objective, features: Array, targets: Array, sizes: NDArray[np.int64], seed: int
 ) -> list[Point]:
     in_hand = len(targets)
+    if in_hand < min(FEWEST_ROWS, sizes.max()):
+        raise ValueError(
+            f"rows asks for {sizes.max():,}, but it takes {FEWEST_ROWS} rows to look further, not {in_hand}."
+        )
     if sizes.max() > FURTHEST * in_hand:
         raise ValueError(
             f"rows asks for {sizes.max():,}, but {in_hand:,} rows can tell of at most {FURTHEST:g} times as many. "
