@@ -120,6 +120,7 @@ def test_bad_groups_are_refused(groups, words):
 
 
 @pytest.mark.parametrize("kind", [WorstGroupRegressor, WorstGroupClassifier])
+@pytest.mark.slow
 def test_scikit_learns_own_checks(kind):
     outcomes = check_estimator(kind(ridge=0.1, tol=1e-4), on_skip=None, on_fail=None)
     assert {each["check_name"]: each["exception"] for each in outcomes if each["status"] == "failed"} == {}

@@ -23,6 +23,7 @@ def distances(x):
 
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(CONSTRAINED)))
+@pytest.mark.slow
 def test_known_optima_on_each_path_and_in_other_units(number, name):
     """Each problem meets three of the disguises here, and all of them in the benchmark."""
     cases = list(disguises(CONSTRAINED[name]()))

@@ -71,6 +71,7 @@ def test_many_linear_functions_agree_with_the_linear_program(path):
     assert result.value == pytest.approx(program.fun, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_products_alone_need_no_memory_for_a_jacobian():
     size = 10_000  # Its Jacobian would take 800 MB.
     centres = np.resize([1.0, 1.5, 2.0, 1.0], size)

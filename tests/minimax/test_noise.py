@@ -17,6 +17,7 @@ def circle(x):
 
 
 @pytest.mark.parametrize(("seed", "blur"), list(enumerate(BLURS)))
+@pytest.mark.slow
 def test_a_success_is_as_accurate_as_it_says(seed, blur):
     run = trial(seed, blur)
     assert run.result.success
@@ -135,6 +136,7 @@ def test_degenerate_exact_functions_converge_by_differences(fun, start, optimum)
 
 @pytest.mark.parametrize("power", [3, 4, 6])
 @pytest.mark.parametrize("combine", [np.asarray, np.sum])
+@pytest.mark.slow
 def test_flat_minima_converge_by_differences_from_any_start(power, combine):
     for start in [[0, 0], [5, 5], *3 * np.random.default_rng(0).normal(size=(4, 2))]:
         result = minimize_max(lambda x: combine(np.abs(x - [1, 2]) ** power), start)

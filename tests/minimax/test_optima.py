@@ -82,6 +82,7 @@ def test_convex_problems_in_a_box_agree_with_slsqp(path, seed):
 @given(
     st.sampled_from(["cb3", "madsen", "bard", "kowalik_osborne", "wong1"]), st.integers(0, 10**6), st.integers(3, 80)
 )
+@pytest.mark.slow
 def test_success_from_a_wild_start_means_that_no_direction_descends(name, seed, budget):
     problem = TWELVE[name]
     problem = replace(problem, start=np.random.default_rng(seed).normal(0, 20, len(problem.start)))
@@ -95,6 +96,7 @@ def test_success_from_a_wild_start_means_that_no_direction_descends(name, seed, 
 
 
 @pytest.mark.parametrize("path", PATHS)
+@pytest.mark.slow
 def test_units_too_far_apart_to_be_told_from_rounding(path):
     problem = TWELVE["rosen_suzuki"].in_units(np.array([1e-10, 1, 1e3, 1e10]))
     assert_optimal(run(problem, path), problem)
