@@ -66,8 +66,10 @@ def hard():
         return sc.audit(model, X[:rows], y[:rows], threat=sc.Threat(dict(enumerate(amounts))), time_limit=math.inf)
 
     def report(name, seconds, proved, scores):
-        gap = np.abs(scores - exact).max()
-        print(f"{name}: {seconds / HARD_ROWS:.3f} s a row, {proved} of {HARD_ROWS} proved, log-odds off by {gap:.2g}")
+        worst = np.sum(np.abs(scores - exact) < 1e-6)
+        print(
+            f"{name}: {seconds / HARD_ROWS:.3f} s a row. Of {HARD_ROWS} rows, {worst} at their worst, {proved} proved."
+        )
 
     with mock.patch.object(solver, "STEPS", (1,)):
         run(1)

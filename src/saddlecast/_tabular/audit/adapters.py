@@ -1,18 +1,18 @@
 """Gives a `Booster`, or a function that returns probabilities, the methods of a scikit-learn estimator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import softmax
 
 from saddlecast._core.checks import Array
 from saddlecast._core.phrases import listing, suggestion
 
-from .readers.base import library_of
+from .foreign import Inputs, Model, library_of
 from .readers.lightgbm import LightGBMText
 from .readers.xgboost import XGBoostDocument, rounds_in_use
 
@@ -21,10 +21,10 @@ from .readers.xgboost import XGBoostDocument, rounds_in_use
 class Adapter:
     """A model whose `outputs` are its predictions."""
 
-    wrapped: Any
-    outputs: Callable[[Any], Any]
+    wrapped: Model
+    outputs: Callable[[Inputs], ArrayLike]
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Inputs) -> np.ndarray:
         return np.asarray(self.outputs(X))
 
 
@@ -34,11 +34,11 @@ class ClassifierAdapter(Adapter):
 
     classes_: np.ndarray
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Inputs) -> Array:
         given = np.asarray(self.outputs(X), dtype=np.float64).reshape(np.shape(X)[0], -1)
         return np.hstack([1 - given, given]) if given.shape[1] == 1 else given
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Inputs) -> np.ndarray:
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
 
@@ -47,12 +47,12 @@ def is_booster(model: object) -> bool:
     return library_of(model) in ("lightgbm", "xgboost") and type(model).__name__ == "Booster"
 
 
-def booster_classes(booster: Any) -> int | None:
+def booster_classes(booster: Model) -> int | None:
     """How many classes a booster's objective has, or None for a regression."""
     return (LightGBMText if library_of(booster) == "lightgbm" else XGBoostDocument)(booster).classes
 
 
-def adapt_booster(booster: Any, y: np.ndarray, task: str | None, pos_label: object) -> Adapter:
+def adapt_booster(booster: Model, y: np.ndarray, task: str | None, pos_label: object) -> Adapter:
     """A classifier if the booster's objective has classes, and otherwise a regressor."""
     if library_of(booster) == "lightgbm":
         classes, outputs = LightGBMText(booster).classes, booster.predict
@@ -76,7 +76,7 @@ def class_names(y: np.ndarray, count: int, pos_label: object) -> np.ndarray:
         return np.arange(count).astype(bool if y.dtype == bool else np.int64)
     if count > 2 or len(labels) > 2:
         raise ValueError(
-            f"The model knows its classes only as 0 to {count - 1}, but the target has {listing(labels)}. "
+            f"The model knows its classes only as the numbers up to {count - 1}, but the target has {listing(labels)}. "
             "Give each label the number that it had in training."
         )
     if pos_label is None:
@@ -89,7 +89,7 @@ def class_names(y: np.ndarray, count: int, pos_label: object) -> np.ndarray:
     return np.array([*others, positive], dtype=object)
 
 
-def find_class(label: object, classes: list[Any]) -> Any:
+def find_class(label: object, classes: list[Hashable]) -> Hashable:
     """The class that `pos_label` names, perhaps as text."""
     for spelling in (str, lambda one: str(one).strip().casefold()):
         for known in classes:
@@ -98,5 +98,5 @@ def find_class(label: object, classes: list[Any]) -> Any:
     raise ValueError(f"pos_label {label!r} is not a class. {suggestion(label, classes)}")
 
 
-def _softmax(predict: Callable[..., np.ndarray], X: Any) -> Array:
+def _softmax(predict: Callable[..., np.ndarray], X: Inputs) -> Array:
     return softmax(predict(X, predict_type="margin").astype(np.float64), axis=1)

@@ -4,22 +4,23 @@ import math
 import time
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from saddlecast._core.checks import positive, real
 from saddlecast._core.phrases import listing
 from saddlecast._norms import as_norm
+from saddlecast._tabular.models.encoder import TableEncoder
 from saddlecast._tabular.threats import EncodedThreat, ResolvedThreat, Threat, attacking_rows, refuse_norm
 from saddlecast._tabular.threats.region import Mask, Region
 
 from .case import Case, Method, Outcome, UnprovedError
+from .foreign import Inputs, Model, library_of
 from .forms import as_table
 from .inputs import ball_region, resolve_threat, threat_region, unknown_labels
 from .linear import LINEAR
-from .readers.base import library_of
 from .readers.xgboost import XGBoostReader
 from .search import SEARCH
 from .structure import split
@@ -68,9 +69,9 @@ class Campaign:
 
 
 def attack_model(
-    model: Any,
-    X: Any,
-    y: Any,
+    model: Model,
+    X: Inputs,
+    y: ArrayLike,
     *,
     threat: Threat | None,
     radius: float | None,
@@ -89,8 +90,10 @@ def attack_model(
     deadline = time.monotonic() + (seconds if seconds == math.inf else positive("time_limit", seconds))
     effort = positive("effort", effort)
     table, form = as_table(X)
-    if threat is None and norm is None and attacked is None and (threat := own_threat(model)) and radius is None:
-        radius = split(model)[1].radius_
+    if threat is None and norm is None and attacked is None:
+        threat = _own_threat(model)
+        if threat is not None and radius is None:
+            radius = getattr(split(model)[1], "radius_", None)
     attackers = threat.attackers if isinstance(threat, Threat) else None
     subject = Subject(model, table, form, y, task=task, threshold=threshold, pos_label=pos_label, attackers=attackers)
     if sparse.issparse(X) and np.any(X.data == 0) and isinstance(subject.structure.reader, XGBoostReader):
@@ -106,11 +109,8 @@ def attack_model(
         rng = np.random.default_rng(seed)
         case = Case(subject=subject, region=region, deadline=deadline, effort=effort, rng=rng, progress=progress)
         method, outcome, reason = _strongest(case)
-    if (
-        attacker.threat
-        and outcome.bounds is not None
-        and (names := unknown_labels(attacker.threat, table, subject.structure))
-    ):
+    names = unknown_labels(attacker.threat, table, subject.structure) if attacker.threat else []
+    if names and outcome.bounds is not None:
         outcome = replace(outcome, bounds=None)
         reason = (
             f"the model does not say which labels it knows for {listing(names)}, so 'any' may have missed some; "
@@ -127,13 +127,13 @@ def attack_model(
     )
 
 
-def own_threat(model: Any) -> Threat | None:
+def _own_threat(model: Model) -> Threat | None:
     """The threat that the model was trained against, if it is stated in the raw columns' units."""
     steps, final = split(model)
     own = getattr(final, "threat", None)
     if isinstance(own, EncodedThreat):
         return own.raw.threat
-    is_raw = not steps or (len(steps) == 1 and hasattr(final, "ensemble_") and hasattr(steps[0], "columns"))
+    is_raw = not steps or (len(steps) == 1 and isinstance(steps[0], TableEncoder))
     return own if isinstance(own, Threat) and is_raw else None
 
 

@@ -1,7 +1,5 @@
 """`audit`: what an attack does to a model that the user already has."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,12 +7,13 @@ from saddlecast._tabular.models.linear.inputs import Columns, attacked_columns, 
 from saddlecast._tabular.threats import Threat
 
 from .attacking import attack_model
+from .foreign import Inputs, Model
 from .result import Audit
 
 
 def audit(
-    model: Any,
-    X: Any,
+    model: Model,
+    X: Inputs,
     y: ArrayLike,
     *,
     threat: Threat | None = None,

@@ -75,7 +75,9 @@ class Ranking:
             self._ranks = np.argsort(np.lexsort((is_positive, -scores)))
 
     def roc(self, weights: Array) -> Roc:
-        return Roc(*(np.bincount(self._ranks, weights * rows) for rows in (self._is_positive, self._is_negative)))
+        positives = np.bincount(self._ranks, weights * self._is_positive)
+        negatives = np.bincount(self._ranks, weights * self._is_negative)
+        return Roc(np.asarray(positives, np.float64), np.asarray(negatives, np.float64))
 
     def auc(self, weights: Array) -> float:
         """The chance that a positive row outscores a negative one. A tie counts half."""
@@ -102,6 +104,7 @@ def figures_of(subject: Subject, is_right: Mask, scores: Array | None, *, bound:
     As a `bound`, each is no better than it would be at any scores that are row by row no worse.
     """
     if subject.classes is None:
+        assert scores is not None
         names = ("root_mean_squared_error", "mean_absolute_error", "r2")
         return {name: partial(_of_regression, name, subject.true, scores) for name in names}
     figures: dict[str, Figure] = {
@@ -140,7 +143,7 @@ def intervals(figures: dict[str, Figure], weights: Array) -> dict[str, tuple[flo
     return found
 
 
-def _ratio(part: float, whole: float) -> float:
+def _ratio(part: Array | float, whole: Array | float) -> float:
     return float(part / whole) if whole > 0 else math.nan
 
 

@@ -1,6 +1,6 @@
 """Opens the model and the table of `saddlecast audit`, and gives the table the types that the model was fitted on."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from sklearn.base import is_regressor
 
 from saddlecast._core.phrases import listing, plural
 from saddlecast._io.storage import PathLike
-from saddlecast._io.tables.cells import MISSING_MARKS, MISSING_NUMBER_MARKS, Column, read_column
+from saddlecast._io.tables.cells import MISSING_MARKS, MISSING_NUMBER_MARKS, Column, folded, read_column
 from saddlecast._io.tables.encoding import Categories, Numbers, Role
 from saddlecast._io.tables.reader import Batch, read_batches
 from saddlecast._io.tables.sources import open_source
@@ -24,6 +24,7 @@ from saddlecast._tabular.threats import Threat
 from saddlecast._tabular.threats.tables import spelt_as_in
 
 from .adapters import booster_classes, is_booster
+from .foreign import Model
 from .native_files import input_names, open_booster
 from .readers import find_reader
 from .structure import Structure
@@ -40,7 +41,7 @@ class AuditedTable:
     notes: list[str]
 
 
-def open_model(path: Path, *, trust_pickle: bool) -> Any:
+def open_model(path: Path, *, trust_pickle: bool) -> Model:
     """What `train`, LightGBM or XGBoost wrote or, only if the user says so, a model that joblib or pickle saved."""
     if path.is_file() and (booster := open_booster(path)) is not None:
         return booster
@@ -61,7 +62,7 @@ def open_model(path: Path, *, trust_pickle: bool) -> Any:
 
 
 def read_table(
-    model: Any,
+    model: Model,
     table: PathLike,
     *,
     target: str,
@@ -87,9 +88,13 @@ def read_table(
 
     batches = list(read_batches(source, dict(zip([*names, target], [*spelt, target], strict=True))))
     structure = Structure(model, names)
-    native = _native_labels(structure, names, batches)
+    reader = None if structure.steps else find_reader(structure.final)
+    words = _words(names, batches) if reader else {}
+    native = reader.stored_labels(structure.final, words) if reader else {}
     known = [*(native.get(j, structure.labels.get(j)) for j in range(len(names))), getattr(model, "classes_", None)]
     roles = [_role(name, labels, batches) for name, labels in zip([*names, target], known, strict=True)]
+    for j in words.keys() - native.keys():  # The trees split it as a number, so the check below names a cell of text.
+        roles[j] = Numbers(names[j], 0.0)
     if structure.roles:
         encoder = structure.steps[0]
         roles[:-1] = encoder.columns
@@ -105,6 +110,8 @@ def read_table(
     for j, labels in native.items():  # A label that the trees have never seen counts as missing.
         column = columns[names[j]]
         columns[names[j]] = column.where(column.isin(labels)).astype(pd.CategoricalDtype(labels))
+    if known[-1] is None and columns[target].dtype == "category":
+        columns[target] = _in_one_spelling(columns[target])
     frame = pd.DataFrame(columns).set_axis(pd.Index(np.concatenate([batch.rows for batch in batches]), name="row"))
     if frame[target].dtype == "category" and _predicts_numbers(model):
         raise ValueError(
@@ -117,23 +124,27 @@ def read_table(
     return AuditedTable(source.name, frame[names], frame[target], threat, source.notes)
 
 
-def _predicts_numbers(model: Any) -> bool:
+def _in_one_spelling(labels: pd.Series) -> pd.Series:
+    """Labels that differ only in case or spacing, all as the commonest of them is written."""
+    commonest = {folded(label): label for label in labels.value_counts().index[::-1]}
+    return labels.map(lambda label: commonest[folded(label)]).astype("category")
+
+
+def _predicts_numbers(model: Model) -> bool:
     if is_booster(model):
         return booster_classes(model) is None
     return hasattr(model, "__sklearn_tags__") and is_regressor(model)
 
 
-def _native_labels(structure: Structure, names: list[str], batches: list[Batch]) -> dict[int, list[Any]]:
-    """The labels of the columns that go straight to the trees as categories."""
-    if structure.steps or (reader := find_reader(structure.final)) is None:
-        return {}
+def _words(names: list[str], batches: list[Batch]) -> dict[int, list[str]]:
+    """The labels of each column that holds text, other than True and False."""
     words = {}
     for j, name in enumerate(names):
         if isinstance(role := _role(name, None, batches), Categories):
             found = {label for batch in batches for label in batch.columns[name].labels(role.marks)[0]}
             if not found <= {"True", "False"}:
                 words[j] = sorted(found)
-    return reader.stored_labels(structure.final, words)
+    return words
 
 
 def _with_whole_numbers(threat: Threat, frame: pd.DataFrame) -> Threat:
@@ -145,7 +156,7 @@ def _with_whole_numbers(threat: Threat, frame: pd.DataFrame) -> Threat:
     return threat.with_columns(rules)
 
 
-def _role(name: str, labels: Any, batches: list[Batch]) -> Role:
+def _role(name: str, labels: Sequence[Hashable] | None, batches: list[Batch]) -> Role:
     """A category if the model knows labels for the column or, failing that, if most of its cells are words."""
     if labels is None:
         columns = [batch.columns[name] for batch in batches]
@@ -156,7 +167,7 @@ def _role(name: str, labels: Any, batches: list[Batch]) -> Role:
     return Categories(name, levels, (), MISSING_NUMBER_MARKS - {level.lower() for level in levels})
 
 
-def _as_read(labels: Sequence[Any]) -> tuple[str, ...]:
+def _as_read(labels: Sequence[Hashable]) -> tuple[str, ...]:
     """Labels as the reader would give them, which strips ' Male' and takes '007' for 7."""
     words, codes = read_column(pa.array([str(label) for label in labels], pa.string()), ".").labels(())
     return tuple([*words, ""][code] for code in codes)
@@ -173,7 +184,7 @@ def _checked(
     return batches
 
 
-def _values(source: Source, role: Role, labels: Any, batches: list[Batch]) -> pd.Series:
+def _values(source: Source, role: Role, labels: Sequence[Hashable] | None, batches: list[Batch]) -> pd.Series:
     """A column's numbers; or its labels, spelt as the model has them."""
     columns = [batch.columns[role.name] for batch in batches]
     if isinstance(role, Numbers):

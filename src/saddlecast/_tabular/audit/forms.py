@@ -1,8 +1,7 @@
 """The user's rows as a DataFrame or an array, and the way back to the form in which the model takes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,15 +11,15 @@ from scipy import sparse
 from saddlecast._core.checks import require_memory
 from saddlecast._tabular.threats.region import Rows
 
-from .readers.base import library_of
+from .foreign import Inputs, library_of
 
-Form = Callable[[Rows], Any]
+Form = Callable[[Rows], Inputs]
 """Makes a new copy of some rows for a model, which may then overwrite it."""
 
 _COPIES = 12  # An estimate of the arrays of the table's size that an audit holds at once.
 
 
-def as_table(X: Any) -> tuple[Rows, Form]:
+def as_table(X: Inputs) -> tuple[Rows, Form]:
     """X with its columns' own types, and the form in which it came."""
     form: Form = _copy
     if sparse.issparse(X):
@@ -44,7 +43,7 @@ def as_table(X: Any) -> tuple[Rows, Form]:
     return table, form
 
 
-def column_names(table: Rows) -> list[Any]:
+def column_names(table: Rows) -> list[Hashable]:
     """An array's are its positions."""
     return list(table.columns) if isinstance(table, pd.DataFrame) else list(range(table.shape[1]))
 
@@ -55,13 +54,13 @@ def _copy(rows: Rows) -> Rows:
     return rows.copy()
 
 
-def _from_polars(X: Any) -> pd.DataFrame:
+def _from_polars(X: Inputs) -> pd.DataFrame:
     """Integers with gaps stay integers."""
     gapped = [name for name, dtype in X.schema.items() if dtype.is_integer() and X[name].null_count()]
     return X.to_pandas().astype(dict.fromkeys(gapped, "Int64"))
 
 
-def _to_polars(empty: Any, types: pd.Series, rows: Any) -> Any:
+def _to_polars(empty: Inputs, types: pd.Series, rows: Inputs) -> Inputs:
     """In the schema of `empty`, but for the columns that the attack has had to widen."""
     kept = {name: dtype for name, dtype in empty.schema.items() if rows[name].dtype == types[name]}
     return type(empty)(pa.Table.from_pandas(rows, preserve_index=False)).cast(kept)

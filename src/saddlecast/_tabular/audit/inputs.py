@@ -1,7 +1,7 @@
 """The user's attack, checked against the table and the model, and turned into a `Region`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -141,7 +141,7 @@ def column_unit(column: int, structure: Structure) -> float:
     return role.scale if isinstance(role, Numbers) else 1.0
 
 
-def _recognised(subject: Subject, column: int, present: list[Any]) -> list[str]:
+def _recognised(subject: Subject, column: int, present: list[Hashable]) -> list[str]:
     """Those labels of a later encoder that, in the raw column, give other features than a word that no one knows."""
     if not isinstance(subject.table, pd.DataFrame) or not all(isinstance(label, str) for label in present):
         return []
@@ -185,7 +185,7 @@ def _gaps(column: pd.Series, position: int, structure: Structure) -> Mask:
     return gaps.to_numpy(bool)
 
 
-def _coded(column: pd.Series, allowed: Sequence[Any]) -> tuple[Labels, Array]:
+def _coded(column: pd.Series, allowed: Sequence[Hashable]) -> tuple[Labels, Array]:
     """The allowed labels and then the column's others, in its own type where they fit it; and each cell's position."""
     values = _distinct([*allowed, *column.dropna().unique().tolist()])
     dtype = column.dtype
@@ -197,7 +197,7 @@ def _coded(column: pd.Series, allowed: Sequence[Any]) -> tuple[Labels, Array]:
     return Labels(pd.Series(values, dtype=dtype), len(allowed)), np.where(codes < 0, np.nan, codes)
 
 
-def _fit(values: list[Any], dtype: Any) -> bool:
+def _fit(values: list[Hashable], dtype: Any) -> bool:
     """Whether a type of numbers holds these values as they are."""
     try:
         return pd.Series(values, dtype=dtype).tolist() == values
@@ -246,18 +246,18 @@ def _values(column: pd.Series) -> Array:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def _distinct(labels: list[Any]) -> list[Any]:
+def _distinct(labels: list[Hashable]) -> list[Hashable]:
     return list(dict.fromkeys(labels))
 
 
-def _labels_in(column: pd.Series) -> list[Any]:
+def _labels_in(column: pd.Series) -> list[Hashable]:
     if types.is_bool_dtype(column):
         return [False, True]
     is_category = isinstance(column.dtype, pd.CategoricalDtype)
     return pd.Index(column.cat.categories if is_category else column.unique()).tolist()
 
 
-def _spelt_as_in(column: pd.Series, known: Sequence[Any]) -> list[Any]:
+def _spelt_as_in(column: pd.Series, known: Sequence[Hashable]) -> list[Hashable]:
     """A model's labels as the column would hold them. A model file has them as text, whatever the column does."""
     if not known:
         return []

@@ -7,7 +7,6 @@ score for each class it is where some rival's score most exceeds that of the tru
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +16,7 @@ from saddlecast._core.checks import Array
 from saddlecast._tabular.threats.region import Indices, Rows, batches, take_rows
 
 from .case import MISREAD, Case, Method, Outcome, UnprovedError
+from .foreign import Inputs, Model
 from .subject import Subject
 
 _LINEAR_MODULES = ("sklearn.linear_model.", "sklearn.svm.", "sklearn.discriminant_analysis", "saddlecast.")
@@ -143,9 +143,9 @@ class _Terms:
         changed = self._region.changed(rows, cells)
         return np.subtract(cells, self._region.start[rows], out=np.zeros_like(cells), where=changed)
 
-    def _features(self, rows: Rows) -> Any:
+    def _features(self, rows: Rows) -> Inputs:
         features = self._subject.features(rows)
-        if np.float32 in np.ravel(getattr(features, "dtypes", getattr(features, "dtype", None))).tolist():
+        if np.float32 in (features.dtypes.tolist() if hasattr(features, "dtypes") else [features.dtype]):
             self._rounding = 1e-4
         return features.astype(np.float64) if sparse.issparse(features) else np.asarray(features, dtype=np.float64)
 
@@ -194,7 +194,7 @@ def _require_affine(case: Case) -> None:
             raise UnprovedError(f"{case.name(k)} passes through a step that is not known to be affine")
 
 
-def _parts(final: Any) -> list[Any]:
+def _parts(final: Model) -> list[Model]:
     """The estimators whose scores decide the prediction."""
     return final.estimators_ if type(final) is OneVsRestClassifier and hasattr(final, "decision_function") else [final]
 

@@ -4,10 +4,9 @@ import re
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from .adapters import is_booster
-from .readers.base import library_of
+from .foreign import Model, library_of
 from .readers.xgboost import LAST_ROUND
 
 _XGBOOST = re.compile(rb'\s*\{(\s*"|L.{8})learner', re.DOTALL)  # As JSON, or as UBJSON.
@@ -15,7 +14,7 @@ _LIGHTGBM = re.compile(rb"tree\r?\n")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-def open_booster(path: Path) -> Any | None:
+def open_booster(path: Path) -> Model | None:
     """The `Booster` in a file, whatever its name; or None if the file is of neither library."""
     with path.open("rb") as file:
         opening = file.read(64).removeprefix(_BYTE_ORDER_MARK)
@@ -24,7 +23,7 @@ def open_booster(path: Path) -> Any | None:
     return _open_xgboost(path) if _XGBOOST.match(opening) else None
 
 
-def input_names(model: Any) -> tuple[list[str], int | None]:
+def input_names(model: Model) -> tuple[list[str], int | None]:
     """The names of a model's columns, if it was fitted with any; and their number, if it says."""
     if not is_booster(model):
         names, count = list(getattr(model, "feature_names_in_", ())), getattr(model, "n_features_in_", None)
@@ -36,7 +35,7 @@ def input_names(model: Any) -> tuple[list[str], int | None]:
     return [] if is_made_up else names, count
 
 
-def _open_lightgbm(path: Path) -> Any:
+def _open_lightgbm(path: Path) -> Model:
     lightgbm = _library("lightgbm", path)
     text = path.read_text(encoding="utf-8-sig")
     if "\nend of trees" not in text:
@@ -48,7 +47,7 @@ def _open_lightgbm(path: Path) -> Any:
         raise ValueError(f"{path} is damaged: LightGBM says {error}") from None
 
 
-def _open_xgboost(path: Path) -> Any:
+def _open_xgboost(path: Path) -> Model:
     xgboost = _library("xgboost", path)
     try:
         booster = xgboost.Booster(model_file=bytearray(path.read_bytes().removeprefix(_BYTE_ORDER_MARK)))

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Hashable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from saddlecast._tabular.threats.region import Indices, Mask
 
 from .attacking import Campaign
 from .figures import Figure, figures_of, intervals
+from .foreign import Inputs
 from .forms import column_names
 from .metrics import ClassificationMetrics, Metrics, RegressionMetrics
 from .seen_rows import matching_record
@@ -77,13 +79,13 @@ class Audit:
         self._campaign, self._subject = campaign, subject
         self._weights = np.ones(len(subject.true)) if weights is None else weights
         self.method: str = campaign.method
-        self.attacked: Any = subject.form(self._rows) if campaign.is_polars else self._rows
+        self.attacked: Inputs = subject.form(self._rows) if campaign.is_polars else self._rows
         self.scores: Array | None = subject.clean.scores
         self.worst_scores: Array | None = outcome.answers.scores
         self.score_bounds: Array | None = outcome.bounds
         self.exact: bool = not self._unproved.any()
         self.status: Status = Status.OK if self.exact or outcome.bounds is None else Status.EXHAUSTED
-        self.pos_label: Any = None
+        self.pos_label: Hashable = None
         if subject.classes is not None and subject.positive is not None:
             self.pos_label = subject.classes.tolist()[subject.positive]
         self.predictions: np.ndarray = subject.clean.predicted
@@ -171,7 +173,7 @@ class Audit:
     @cached_property
     def _rows(self) -> Any:
         rows, table = self._campaign.outcome.rows, self._subject.table
-        return rows.set_axis(table.index) if isinstance(rows, pd.DataFrame) else rows
+        return rows.set_axis(pd.DataFrame(table).index) if isinstance(rows, pd.DataFrame) else rows
 
     @cached_property
     def _unproved(self) -> Mask:

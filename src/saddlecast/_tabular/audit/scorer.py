@@ -21,6 +21,8 @@ from saddlecast._tabular.models.linear.inputs import Columns
 from saddlecast._tabular.models.linear.scores import NotLinearError
 from saddlecast._tabular.threats import EncodedThreat, Threat, refuse_norm, require_threat
 
+from .foreign import Inputs, Model
+
 if TYPE_CHECKING:
     from .metrics import Metrics
     from .result import Audit
@@ -96,8 +98,8 @@ def robust_scorer(
 
 
 def robust_error(
-    model: Any,
-    X: Any,
+    model: Model,
+    X: Inputs,
     y: ArrayLike,
     *,
     radius: ArrayLike | None = None,
@@ -138,8 +140,8 @@ def robust_error(
 
 
 def robust_score(
-    model: Any,
-    X: Any,
+    model: Model,
+    X: Inputs,
     y: ArrayLike,
     *,
     radius: ArrayLike | None = None,
@@ -159,7 +161,7 @@ def robust_score(
     return _at_each_radius(lambda robust: getattr(robust, figure), model, X, y, radius, attack)
 
 
-def _parts(model: Any) -> list[Any]:
+def _parts(model: Model) -> list[Model]:
     """The steps that change the rows, and then the last estimator."""
     if hasattr(model, "best_estimator_"):
         return _parts(model.best_estimator_)
@@ -168,13 +170,13 @@ def _parts(model: Any) -> list[Any]:
     return [model]
 
 
-def _needs_audit(model: Any, radius: ArrayLike | None, threat: object) -> bool:
+def _needs_audit(model: Model, radius: ArrayLike | None, threat: object) -> bool:
     """Whether the attack must be carried through some steps. Without them the closed form keeps sparse rows sparse."""
     return len(_parts(model)) > 1 and (isinstance(threat, Threat) or (radius is not None and threat is None))
 
 
 def _at_each_radius(
-    figure: Callable[["Metrics"], float], model: Any, X: Any, y: ArrayLike, radius: Any, attack: dict[str, Any]
+    figure: Callable[["Metrics"], float], model: Model, X: Inputs, y: ArrayLike, radius: Any, attack: dict[str, Any]
 ) -> Any:
     from .auditing import audit  # A fit does without the libraries that it loads.
 
@@ -202,7 +204,7 @@ class _Scorer:
     threshold: float | None
     time_limit: float | None
 
-    def __call__(self, estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Any:
+    def __call__(self, estimator: Model, X: Inputs, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Any:
         attack: dict[str, Any] = {"radius": self.radius, "norm": self.norm, "exempt": self.exempt}
         if self.threat is None and self.metric is None and self.threshold is None and len(_parts(estimator)) == 1:
             with suppress(NotLinearError):

@@ -1,7 +1,6 @@
 """The raw values at which a model's trees split each column. A search that knows them does not miss a narrow leaf."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,8 @@ from saddlecast._core.checks import Array
 from saddlecast._tabular.models.ensemble import TreeEnsemble
 from saddlecast._tabular.threats.region import Region, Rows
 
+from .foreign import Inputs, Model, library_of
 from .readers import find_reader
-from .readers.base import library_of
 from .subject import Subject
 
 _GRID = 129  # Points at which the steps before the trees are sampled. Two would do for affine steps.
@@ -45,7 +44,7 @@ def knots(subject: Subject, region: Region) -> dict[int, Array]:
     return {k: np.unique(np.concatenate(parts)) for k, parts in found.items()}
 
 
-def _ensembles(model: Any, inputs: Any) -> Iterator[TreeEnsemble]:
+def _ensembles(model: Model, inputs: Inputs) -> Iterator[TreeEnsemble]:
     """The model's trees, or those of its members if they see all of its inputs."""
     if (reader := find_reader(model)) is not None:
         yield reader(model, inputs).ensemble

@@ -3,8 +3,8 @@
 A step counts as understood only if it is exactly one of the classes listed here. A subclass may do anything.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,9 @@ from saddlecast._io.tables.sources.base import name_key
 from saddlecast._tabular.models.encoder import TableEncoder
 
 from .adapters import Adapter
+from .foreign import Inputs, Model, library_of
 from .readers import find_reader
-from .readers.base import Reader, library_of
+from .readers.base import Reader
 
 _THRESHOLDS = (model_selection.FixedThresholdClassifier, model_selection.TunedThresholdClassifierCV)
 _SCALERS = (
@@ -64,14 +65,14 @@ class Structure:
         roles: For a model that `train` wrote, what it stores about each raw column.
     """
 
-    def __init__(self, model: Any, names: Sequence[Any]) -> None:
+    def __init__(self, model: Model, names: Sequence[Hashable]) -> None:
         self.nonlinear: set[int] = set()
         self.interacting: set[int] = set()
         self.is_opaque = False
-        self.labels: dict[int, list[Any]] = {}
+        self.labels: dict[int, list[Hashable]] = {}
         self.unlisted: set[int] = set()
-        self.later_labels: dict[int, list[Any]] = {}
-        self.gap_codes: dict[int, list[Any]] = {}
+        self.later_labels: dict[int, list[Hashable]] = {}
+        self.gap_codes: dict[int, list[Hashable]] = {}
         self.roles: dict[int, Role] = {}
         self.reader: Reader | None = None
         self.steps, self.final = split(model)
@@ -88,13 +89,13 @@ class Structure:
         """What to call the last estimator."""
         return getattr(self.final, "__name__", type(self.final).__name__)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Inputs) -> Inputs:
         """The inputs of the last estimator."""
         for step in self.steps:
             X = step.transform(X)
-        return X
+        return X.to_pandas() if library_of(X) == "polars" else X
 
-    def read_final(self, X: Any) -> None:
+    def read_final(self, X: Inputs) -> None:
         """Learn from a few rows how many inputs the last estimator has, and how it takes categories and gaps."""
         inputs = self.transform(X)
         if np.ndim(inputs) == 2:
@@ -107,7 +108,7 @@ class Structure:
         if self.reader.gap_code is not None:
             self._note_gap_code(self.features, self.reader.gap_code)
 
-    def _inputs(self, step: Any, features: list[Feature]) -> list[Feature]:
+    def _inputs(self, step: Model, features: list[Feature]) -> list[Feature]:
         """The features in the step's own order and number. A first step may pick its columns by name."""
         if features is self._raw and hasattr(step, "feature_names_in_") and isinstance(self._names[0], str):
             exact, loose = (dict(zip(map(key, self._names), features, strict=True)) for key in (str, name_key))
@@ -115,7 +116,7 @@ class Structure:
             return [exact.get(name) or loose.get(name_key(name), absent) for name in step.feature_names_in_]
         return _resized(features, getattr(step, "n_features_in_", len(features)))
 
-    def _follow(self, step: Any, features: list[Feature]) -> list[Feature]:
+    def _follow(self, step: Model, features: list[Feature]) -> list[Feature]:
         """A step's outputs. Where they cannot be told apart, one feature stands for them all."""
         kind = type(step)
         if _is_skipped(step) or (kind is preprocessing.FunctionTransformer and step.func is None):
@@ -183,14 +184,14 @@ class Structure:
             return features
         return _repeated(features, (len(role.feature_names) for role in step.columns))
 
-    def _follow_encoder(self, step: Any, features: list[Feature]) -> list[Feature]:
+    def _follow_encoder(self, step: Model, features: list[Feature]) -> list[Feature]:
         for feature, labels in zip(features, step.categories_, strict=True):
             self._encode(feature, labels.tolist())
         each = len(step.classes_) if getattr(step, "target_type_", None) == "multiclass" else 1
         outputs = _repeated(features, getattr(step, "_n_features_outs", [each] * len(features)))
         return [feature._replace(monotone=False) for feature in outputs]
 
-    def _follow_own_categories(self, encoder: Any, features: list[Feature]) -> list[Feature]:
+    def _follow_own_categories(self, encoder: Model, features: list[Feature]) -> list[Feature]:
         widths = []
         for column, feature in zip(encoder.columns, features, strict=True):
             labels = getattr(column, "labels", None)
@@ -199,7 +200,7 @@ class Structure:
                 self._encode(feature, labels)
         return _repeated(features, widths)
 
-    def _encode(self, feature: Feature, labels: Sequence[Any] | None) -> None:
+    def _encode(self, feature: Feature, labels: Sequence[Hashable] | None) -> None:
         """Note that a step takes this feature as a category. Its labels are a raw column's only if the feature is."""
         self._mark_nonlinear(feature)
         if labels is None or not feature.raw:
@@ -222,7 +223,7 @@ class Structure:
             self.interacting |= feature.columns
 
 
-def split(model: Any) -> tuple[list[Any], Any]:
+def split(model: Model) -> tuple[list[Model], Model]:
     """The transformers and the last estimator. A threshold is passed over: it is monotone in that one's score."""
     kind = type(model)
     if isinstance(model, Adapter):

@@ -1,11 +1,12 @@
 """The model under audit, beside the truth about its rows: its predictions, its scores, and what an attack maximises."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils.validation import check_array, column_or_1d
 
@@ -15,8 +16,8 @@ from saddlecast._core.phrases import listing
 from saddlecast._tabular.threats.region import Indices, Mask, Region, Rows, batches, take_rows
 
 from .adapters import ClassifierAdapter, adapt_booster, class_names, find_class, is_booster
+from .foreign import Inputs, Model, library_of
 from .forms import Form, column_names
-from .readers.base import library_of
 from .readers.sklearn import ForestReader
 from .structure import Structure
 
@@ -55,21 +56,21 @@ class Subject:
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         table: Rows,
         form: Form,
-        y: Any,
+        y: ArrayLike,
         *,
         task: str | None,
         threshold: float | None,
         pos_label: object,
-        attackers: list[Any] | None,
+        attackers: Sequence[Hashable] | None,
     ) -> None:
         self.table, self.form = table, form
         self.true = _checked_truth(y, len(table))
         if task is not None:
             choice("task", task, ("regression", "classification"))
-        self.model = adapt_booster(model, self.true, task, pos_label) if is_booster(model) else model
+        self.model: Model = adapt_booster(model, self.true, task, pos_label) if is_booster(model) else model
         if not callable(getattr(self.model, "predict", self.model)):
             raise TypeError(f"model must have a predict method, or be a function of the rows, not {model!r}.")
         self._sample = take_rows(table, slice(_SAMPLE))
@@ -81,8 +82,7 @@ class Subject:
         self.width = max(table.shape[1], len(self.structure.features))
         predicted = self._in_batches(self._own_predictions, table)
         if task != "regression" and _gives_probabilities(self.model, self.true, predicted):
-            outputs = getattr(model, "predict", model)
-            self.model = ClassifierAdapter(model, outputs, class_names(self.true, 2, pos_label))
+            self.model = ClassifierAdapter(model, model, class_names(self.true, 2, pos_label))
             predicted = self._in_batches(self._own_predictions, table)
 
         self.classes: pd.Index | None = None
@@ -117,7 +117,7 @@ class Subject:
             return self._own_predictions(rows)
         return self._decide(self._probabilities(rows) if self._has_probabilities else self._decisions(rows))
 
-    def features(self, rows: Rows) -> Any:
+    def features(self, rows: Rows) -> Inputs:
         """The inputs of the model's last step."""
         return self.structure.transform(self.form(rows))
 
@@ -155,7 +155,7 @@ class Subject:
     def needs_index(self) -> bool:
         """Whether the model looks rows up by their index, and so answers differently under another."""
         is_understood = not self.structure.is_opaque and library_of(self.structure.final) in _PLAIN_LIBRARIES
-        if is_understood or not isinstance(self.table, pd.DataFrame) or not self.table.index.is_unique:
+        if is_understood or not isinstance(self._sample, pd.DataFrame) or not pd.DataFrame(self.table).index.is_unique:
             return False
         relabelled = self._sample.set_axis(-1 - np.arange(len(self._sample)))
         try:
@@ -163,7 +163,7 @@ class Subject:
         except (LookupError, TypeError, ValueError):
             return True
 
-    def _learn_classes(self, predicted: np.ndarray, pos_label: object, attackers: list[Any] | None) -> None:
+    def _learn_classes(self, predicted: np.ndarray, pos_label: object, attackers: Sequence[Hashable] | None) -> None:
         self.classes = _classes(self.model, self.true, predicted)
         self.truth = self.positions(self.true)
         self.known = len(getattr(self.model, "classes_", self.classes))
@@ -217,7 +217,9 @@ class Subject:
         return own if self._has_probabilities else own - by_class[:, 1 - self.positive]
 
     def _decide(self, by_class: Array) -> np.ndarray:
-        assert self.classes is not None and self.positive is not None  # noqa: PT018
+        assert self.classes is not None
+        assert self.positive is not None
+        assert self.threshold is not None
         is_positive = self._positive_scores(by_class) >= self.threshold
         return self.classes.to_numpy()[np.where(is_positive, self.positive, 1 - self.positive)]
 
@@ -272,7 +274,7 @@ class Subject:
         return np.concatenate([function(take_rows(table, part)) for part in batches(len(table), self.width)])
 
 
-def _checked_truth(y: Any, rows: int) -> np.ndarray:
+def _checked_truth(y: ArrayLike, rows: int) -> np.ndarray:
     true = column_or_1d(np.asarray(y))
     if (gaps := pd.isna(true)).any():
         raise ValueError(f"y[{gaps.argmax()}] is missing. Leave out the rows that have no label or target.")
@@ -295,14 +297,14 @@ def _has_fractions(values: np.ndarray) -> bool:
     return values.dtype.kind == "f" and bool(np.any(values % 1))
 
 
-def _gives_probabilities(model: Any, true: np.ndarray, predicted: np.ndarray) -> bool:
+def _gives_probabilities(model: Model, true: np.ndarray, predicted: np.ndarray) -> bool:
     """Whether a plain function answers two labels with fractions from 0 to 1."""
     if hasattr(model, "predict") or not _has_fractions(predicted) or _has_fractions(true):
         return False
     return predicted.min() >= 0 and predicted.max() <= 1 and len(pd.unique(true)) <= 2
 
 
-def _task(model: Any, true: np.ndarray, predicted: np.ndarray) -> str:
+def _task(model: Model, true: np.ndarray, predicted: np.ndarray) -> str:
     """What the model declares; or else classification, unless a target or a prediction is a fraction."""
     if hasattr(model, "classes_") or predicted.dtype.kind not in "iuf":
         return "classification"
@@ -310,7 +312,7 @@ def _task(model: Any, true: np.ndarray, predicted: np.ndarray) -> str:
     return "regression" if declared or _has_fractions(true) or _has_fractions(predicted) else "classification"
 
 
-def _classes(model: Any, true: np.ndarray, predicted: np.ndarray) -> pd.Index:
+def _classes(model: Model, true: np.ndarray, predicted: np.ndarray) -> pd.Index:
     """The model's classes, and after them any other labels in y, whose rows it always gets wrong."""
     labels = pd.unique(true).tolist()
     given = np.asarray(getattr(model, "classes_", pd.unique(predicted))).tolist()
@@ -323,7 +325,7 @@ def _classes(model: Any, true: np.ndarray, predicted: np.ndarray) -> pd.Index:
     return pd.Index([*given, *unknown])
 
 
-def _positive(classes: list[Any], pos_label: object, attackers: list[Any] | None) -> int:
+def _positive(classes: list[Hashable], pos_label: object, attackers: Sequence[Hashable] | None) -> int:
     """The class that is named; or else 1, of numbers; or else the one that attacks; or else the second."""
     if pos_label is not None:
         return classes.index(pos_label)

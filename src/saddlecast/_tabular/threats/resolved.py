@@ -50,7 +50,8 @@ def resolve(
         categories: The known labels of each column that is a category, by its position. The others hold numbers.
     """
     require_threat(threat)
-    moves, switches, names = {}, {}, positions(threat, columns)
+    names = positions(threat, columns)
+    moves, switches = {}, {}
     for position, column in names.items():
         rule, known = threat._rules[column], (categories or {}).get(position)
         if isinstance(rule, Move) and known is not None:

@@ -125,7 +125,7 @@ def parse_rule(column: str | int, rule: object) -> Move | Switch:
 
 def parse_labels(name: str, given: object) -> tuple[Label, ...]:
     """One label or several, as plain Python values without repeats."""
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    listed: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     labels = [label.item() if isinstance(label, np.generic) else label for label in listed]
     if not labels or not all(isinstance(label, Label) and label == label for label in labels):
         raise ValueError(f"{name} must list one or more labels, not {given!r}.")
@@ -171,7 +171,7 @@ def _move(column: str | int, name: str, rule: Mapping[str, Any]) -> Move:
 
 def _amount(name: str, given: object) -> Amount:
     size, percent = given, isinstance(given, str)
-    if percent:
+    if isinstance(given, str):
         try:
             size = float(given.rstrip()[:-1] if given.rstrip().endswith("%") else "")
         except ValueError:

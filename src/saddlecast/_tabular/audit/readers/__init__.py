@@ -1,6 +1,6 @@
 """Reads each library's trees as a `TreeEnsemble` that sends every number the way the library itself does."""
 
-from typing import Any
+from saddlecast._tabular.audit.foreign import Model
 
 from .base import Reader
 from .lightgbm import LightGBMReader
@@ -18,6 +18,6 @@ READERS: tuple[type[Reader], ...] = (
 )
 
 
-def find_reader(model: Any) -> type[Reader] | None:
+def find_reader(model: Model) -> type[Reader] | None:
     """The reader of this kind of model, if there is one. A user's subclass may do anything, and has none."""
     return next((reader for reader in READERS if reader.reads(model)), None)

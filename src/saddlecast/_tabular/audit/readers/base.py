@@ -1,9 +1,9 @@
 """What a reader of trees gives, and the arithmetic that the libraries' conventions share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from saddlecast._core.checks import Array
+from saddlecast._tabular.audit.foreign import Inputs, Model
 from saddlecast._tabular.models.ensemble import LEAF, TreeEnsemble
 
 
@@ -27,19 +28,19 @@ class Reader(ABC):
     rounding: ClassVar[float] = 1e-9
     """How far the library's own sums may be from exact ones, as a share of their size."""
 
-    def __init__(self, model: Any, inputs: Any) -> None:
+    def __init__(self, model: Model, inputs: Inputs) -> None:
         self.model = model
-        self.labels: dict[int, list[Any] | None] = {}
+        self.labels: dict[int, list[Hashable] | None] = {}
         self.gap_code: float | None = None
         self.unread: str | None = None
 
     @staticmethod
     @abstractmethod
-    def reads(model: Any) -> bool:
+    def reads(model: Model) -> bool:
         """Whether this is the reader for the model."""
 
     @staticmethod
-    def stored_labels(model: Any, words: Mapping[int, list[str]]) -> dict[int, list[Any]]:
+    def stored_labels(model: Model, words: Mapping[int, list[str]]) -> dict[int, list[Hashable]]:
         """The labels of each input that a file must give the model as a category. `words` has its columns of text."""
         return {}
 
@@ -55,17 +56,12 @@ class Reader(ABC):
     def link(self, scores: Array) -> Array:
         """From scores to each class's probability; for one score, to the second's or to the prediction."""
 
-    def matrix(self, inputs: Any) -> Array:
+    def matrix(self, inputs: Inputs) -> Array:
         """The inputs as numbers, column for column, with a category's code and NaN for a missing value."""
         return as_numbers(inputs)
 
 
-def library_of(model: object) -> str:
-    """The package that defines the model's class."""
-    return type(model).__module__.partition(".")[0]
-
-
-def as_numbers(inputs: Any, categories: Mapping[int, Sequence[Any]] | None = None) -> Array:
+def as_numbers(inputs: Inputs, categories: Mapping[int, Sequence[Hashable]] | None = None) -> Array:
     """A new matrix. The columns in `categories` give each label's position there, or NaN."""
     if sparse.issparse(inputs):
         return inputs.toarray().astype(np.float64)
@@ -78,7 +74,7 @@ def as_numbers(inputs: Any, categories: Mapping[int, Sequence[Any]] | None = Non
     return np.array(frame.to_numpy(np.float64, na_value=np.nan), order="C")
 
 
-def category_columns(inputs: Any) -> list[int]:
+def category_columns(inputs: Inputs) -> list[int]:
     """The positions of a DataFrame's columns of the type `category`."""
     types = inputs.dtypes if isinstance(inputs, pd.DataFrame) else ()
     return [j for j, dtype in enumerate(types) if isinstance(dtype, pd.CategoricalDtype)]

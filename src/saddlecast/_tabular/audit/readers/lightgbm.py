@@ -5,8 +5,7 @@ takes NaN, zero and NaN, or nothing for missing; in the last case NaN counts as 
 is in the node's set, and NaN goes right.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 from scipy import sparse
@@ -14,9 +13,10 @@ from scipy.special import expit
 
 from saddlecast._core.checks import Array
 from saddlecast._core.phrases import plural
+from saddlecast._tabular.audit.foreign import Inputs, Model, library_of
 from saddlecast._tabular.models.ensemble import LEAF, Tree, TreeEnsemble, join
 
-from .base import Reader, as_numbers, category_columns, library_of, probabilities, set_bits, with_gap
+from .base import Reader, as_numbers, category_columns, probabilities, set_bits, with_gap
 
 _ZERO = float(np.float32(1e-35))
 _BELOW_ZERO = np.nextafter(-_ZERO, -np.inf)
@@ -27,7 +27,7 @@ _NOTHING, _ZERO_AND_NAN = 0, 1
 class LightGBMText:
     """The sections of a `lightgbm.Booster`'s model, up to its best iteration, which is where `predict` stops too."""
 
-    def __init__(self, booster: Any) -> None:
+    def __init__(self, booster: Model) -> None:
         model, _, parameters = booster.model_to_string().partition("\nend of trees")
         header, *self.trees = model.split("\nTree=")
         self.zero_is_missing = "[zero_as_missing: 1]" in parameters
@@ -46,9 +46,9 @@ class LightGBMText:
 
 
 class LightGBMReader(Reader):
-    def __init__(self, model: Any, inputs: Any) -> None:
+    def __init__(self, model: Model, inputs: Inputs) -> None:
         super().__init__(model, inputs)
-        booster = getattr(model, "booster_", model)
+        booster: Model = getattr(model, "booster_", model)
         self._text = LightGBMText(booster)
         self._is_dense = not sparse.issparse(inputs)
         self._categories = dict(zip(category_columns(inputs), booster.pandas_categorical or (), strict=False))
@@ -61,15 +61,19 @@ class LightGBMReader(Reader):
             self.unread = "its leaves hold linear models"
 
     @staticmethod
-    def reads(model: Any) -> bool:
+    def reads(model: Model) -> bool:
         return library_of(model) == "lightgbm" and (hasattr(model, "booster_") or hasattr(model, "model_to_string"))
 
     @staticmethod
-    def stored_labels(model: Any, words: Mapping[int, list[str]]) -> dict[int, list[Any]]:
+    def stored_labels(model: Model, words: Mapping[int, list[str]]) -> dict[int, list[Hashable]]:
         """The model lists the labels of a DataFrame's categories in order, without their columns."""
-        booster = getattr(model, "booster_", model)
+        booster: Model = getattr(model, "booster_", model)
         stored = booster.pandas_categorical or []
-        columns = sorted({*words, *LightGBMText(booster).codes}) if stored else sorted(words)
+        if not stored:
+            return {}
+        coded = LightGBMText(booster).codes
+        # An ordered category is split as a number, and a constant one not at all. Only the file's text shows those.
+        columns = sorted(coded if len(coded) == len(stored) else {*words, *coded})
         if len(columns) != len(stored):
             raise ValueError(
                 f"The model stores the labels of {plural(len(stored), 'column')}, but {len(columns)} of the table's "
@@ -105,7 +109,7 @@ class LightGBMReader(Reader):
             return np.logaddexp(0, scores)
         return scores * np.abs(scores) if "sqrt" in options else scores
 
-    def matrix(self, inputs: Any) -> Array:
+    def matrix(self, inputs: Inputs) -> Array:
         if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "iu":
             inputs = inputs.astype(np.float32)  # As the Python package does.
         matrix = as_numbers(inputs, self._categories)
@@ -154,5 +158,5 @@ def _padded(text: str, leaves: int, fill: float = 0) -> Array:
     return padded
 
 
-def _codes(text: str) -> list[int]:
-    return sorted(code for code in map(int, text.split(":")) if code >= 0)
+def _codes(text: str) -> list[Hashable]:
+    return [code for code in sorted(map(int, text.split(":"))) if code >= 0]

@@ -4,8 +4,7 @@ All send a row left if x ≤ threshold. Histogram boosting compares doubles, and
 precision.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from sklearn import dummy, ensemble, tree
 from sklearn.base import is_classifier
 
 from saddlecast._core.checks import Array
+from saddlecast._tabular.audit.foreign import Inputs, Model
 from saddlecast._tabular.models.ensemble import LEAF, Tree, TreeEnsemble, join
 
 from .base import Reader, as_numbers, set_bits, single_precision_limit
@@ -33,7 +33,7 @@ class ForestReader(Reader):
     """A tree, or the mean of several. A classifier's scores are its probabilities."""
 
     @staticmethod
-    def reads(model: Any) -> bool:
+    def reads(model: Model) -> bool:
         return type(model) in _FORESTS
 
     def _read(self) -> TreeEnsemble:
@@ -48,13 +48,13 @@ class ForestReader(Reader):
 
 
 class BoostingReader(Reader):
-    def __init__(self, model: Any, inputs: Any) -> None:
+    def __init__(self, model: Model, inputs: Inputs) -> None:
         super().__init__(model, inputs)
         if model.init_ != "zero" and type(model.init_) not in (dummy.DummyClassifier, dummy.DummyRegressor):
             self.unread = f"its trees start from a {type(model.init_).__name__}"
 
     @staticmethod
-    def reads(model: Any) -> bool:
+    def reads(model: Model) -> bool:
         return type(model) in (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor)
 
     def _read(self) -> TreeEnsemble:
@@ -72,7 +72,7 @@ class BoostingReader(Reader):
 class HistogramReader(Reader):
     """Its trees see the categories' codes first, and then the numbers. An unknown label counts as missing."""
 
-    def __init__(self, model: Any, inputs: Any) -> None:
+    def __init__(self, model: Model, inputs: Inputs) -> None:
         super().__init__(model, inputs)
         self._columns = np.arange(model.n_features_in_)
         if model.is_categorical_ is not None:
@@ -80,11 +80,11 @@ class HistogramReader(Reader):
         self.labels = {**self.stored_labels(model, {})}
 
     @staticmethod
-    def reads(model: Any) -> bool:
+    def reads(model: Model) -> bool:
         return type(model) in (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
 
     @staticmethod
-    def stored_labels(model: Any, words: Mapping[int, list[str]]) -> dict[int, list[Any]]:
+    def stored_labels(model: Model, words: Mapping[int, list[str]]) -> dict[int, list[Hashable]]:
         if model.is_categorical_ is None:
             return {}
         columns = np.flatnonzero(model.is_categorical_).tolist()
@@ -95,7 +95,7 @@ class HistogramReader(Reader):
         trees = [self._tree(one, output) for stage in self.model._predictors for output, one in enumerate(stage)]
         return join(trees, self.model._baseline_prediction.ravel())
 
-    def _tree(self, predictor: Any, output: int) -> Tree:
+    def _tree(self, predictor: Model, output: int) -> Tree:
         nodes = predictor.nodes
         on_labels = np.flatnonzero(nodes["is_categorical"] & ~nodes["is_leaf"].astype(bool)).tolist()
         return Tree(
@@ -112,13 +112,13 @@ class HistogramReader(Reader):
     def link(self, scores: Array) -> Array:
         return self.model._loss.link.inverse(scores)
 
-    def matrix(self, inputs: Any) -> Array:
+    def matrix(self, inputs: Inputs) -> Array:
         if self.model._preprocessor is None:
             return as_numbers(inputs)
         return as_numbers(self.model._preprocessor.transform(inputs)[:, np.argsort(self._columns)])
 
 
-def _tree(nodes: Any, value: Array, output: int = 0) -> Tree:
+def _tree(nodes: Model, value: Array, output: int = 0) -> Tree:
     return Tree(
         feature=nodes.feature,
         threshold=single_precision_limit(nodes.threshold, strict=False),

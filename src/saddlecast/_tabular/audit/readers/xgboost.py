@@ -5,7 +5,7 @@ node's set. NaN, the estimator's `missing`, and an absent entry of a sparse row 
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -14,9 +14,10 @@ from scipy import sparse
 from scipy.special import logit
 
 from saddlecast._core.checks import Array
+from saddlecast._tabular.audit.foreign import Inputs, Model, library_of
 from saddlecast._tabular.models.ensemble import LEAF, Tree, TreeEnsemble, join
 
-from .base import Reader, as_numbers, category_columns, library_of, probabilities, single_precision_limit, with_gap
+from .base import Reader, as_numbers, category_columns, probabilities, single_precision_limit, with_gap
 
 LAST_ROUND = "saddlecast_last_round"
 """An attribute by which a booster that we opened stops early. Slicing it would lose its categories' labels."""
@@ -29,7 +30,7 @@ _EXPONENTIAL = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "su
 class XGBoostDocument:
     """The parts of an `xgboost.Booster`'s model."""
 
-    def __init__(self, booster: Any) -> None:
+    def __init__(self, booster: Model) -> None:
         learner = json.loads(booster.save_raw("json"))["learner"]
         self.parameters = learner["learner_model_param"]
         self.objective = learner["objective"]["name"]
@@ -48,7 +49,7 @@ class XGBoostDocument:
         stored = self.model.get("cats", {}).get("enc", ())
         return column < len(stored) and bool(stored[column]["values"])
 
-    def labels(self, column: int, declared: list[Any]) -> list[Any] | None:
+    def labels(self, column: int, declared: Sequence[Hashable]) -> list[Hashable] | None:
         """A category's stored labels. Text that is not ASCII is stored cut short, so it can only be recognised."""
         stored = self.model["cats"]["enc"][column]
         if "offsets" not in stored:
@@ -58,13 +59,13 @@ class XGBoostDocument:
             return [text[start:end].decode() for start, end in pairwise(stored["offsets"])]
         offsets = [0, *accumulate(len(str(label)) for label in declared)]
         same = offsets == stored["offsets"] and "".join(map(str, declared)).encode().startswith(text)
-        return declared if same else None
+        return list(declared) if same else None
 
 
 class XGBoostReader(Reader):
     rounding = 2e-5
 
-    def __init__(self, model: Any, inputs: Any) -> None:
+    def __init__(self, model: Model, inputs: Inputs) -> None:
         super().__init__(model, inputs)
         is_estimator = hasattr(model, "get_booster")
         self._document = document = XGBoostDocument(model.get_booster() if is_estimator else model)
@@ -87,14 +88,14 @@ class XGBoostReader(Reader):
             self.unread = f"its objective {document.objective} gives no probabilities"
 
     @staticmethod
-    def reads(model: Any) -> bool:
+    def reads(model: Model) -> bool:
         return library_of(model) == "xgboost" and (hasattr(model, "get_booster") or hasattr(model, "save_raw"))
 
     @staticmethod
-    def stored_labels(model: Any, words: Mapping[int, list[str]]) -> dict[int, list[Any]]:
+    def stored_labels(model: Model, words: Mapping[int, list[str]]) -> dict[int, list[Hashable]]:
         document = XGBoostDocument(model.get_booster() if hasattr(model, "get_booster") else model)
         stored = {j: document.labels(j, words.get(j, [])) for j in document.categories if document.stores_labels(j)}
-        if lost := [j for j in {*words, *stored} if stored.get(j) is None]:
+        if lost := [j for j in document.categories if j in {*words, *stored} and stored.get(j) is None]:
             raise ValueError(
                 f"Input {min(lost) + 1} of the model is text, and the model does not hold its labels in full. "
                 "Audit it in Python, on a DataFrame with the categories of training."
@@ -128,7 +129,7 @@ class XGBoostReader(Reader):
             return probabilities(scores)
         return np.exp(scores) if self._document.objective in _EXPONENTIAL else scores
 
-    def matrix(self, inputs: Any) -> Array:
+    def matrix(self, inputs: Inputs) -> Array:
         matrix = as_numbers(inputs, self._categories)
         coded = self._document.categories
         gaps = [0.0 if self._is_sparse else np.nan, np.nan if self.gap_code is None else self.gap_code]
@@ -136,7 +137,7 @@ class XGBoostReader(Reader):
         return matrix
 
 
-def rounds_in_use(model: Any) -> int:
+def rounds_in_use(model: Model) -> int:
     """After how many rounds an estimator or a booster stops. As in XGBoost, 0 stands for all."""
     last = getattr(model, "best_iteration", None) if hasattr(model, "get_booster") else model.attr(LAST_ROUND)
     return 0 if last is None else int(last) + 1

@@ -408,4 +408,4 @@ def _better(best: Branch, cut: int, left_loses: float, right_loses: float) -> Br
     merit = max(left_loses * right_loses, 0.0)
     if merit <= best.merit:
         return best
-    return Branch(np.int64(cut), LEFT if left_loses <= right_loses else RIGHT, merit, 0.0)
+    return Branch(int(cut), LEFT if left_loses <= right_loses else RIGHT, merit, 0.0)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from .pruning import NONE
 from .subsets import Choices
 from .tasks import Solutions, Tasks, prune_task, reach_leaves, solve_all, solve_limited
 
-STEPS = (100, 20_000)
+STEPS = (100, 5000)
 """The steps of branching that a row gets in each pass."""
 _CALL_SECONDS = 0.1  # Compiled code cannot be interrupted, so each call is sized to take about this long.
 
@@ -88,7 +89,7 @@ class Solver:
     def run(self) -> None:
         """Work until every row is proved, or time runs out. The first pass gives every row at least a bound."""
         for steps in STEPS:
-            self._sweep(lambda tasks, steps=steps: self._branch(tasks, steps), finish=steps == STEPS[0])
+            self._sweep(partial(self._branch, steps=steps), finish=steps == STEPS[0])
         self._sweep(self._program, finish=False)
 
     def _sweep(self, solve: Solve, *, finish: bool) -> None:
