@@ -67,9 +67,7 @@ def hard():
 
     def report(name, seconds, proved, scores):
         worst = np.sum(np.abs(scores - exact) < 1e-6)
-        print(
-            f"{name}: {seconds / HARD_ROWS:.3f} s a row. Of {HARD_ROWS} rows, {worst} at their worst, {proved} proved."
-        )
+        print(f"{name}: {seconds / HARD_ROWS:.3f} s a row. Of {HARD_ROWS}, {worst} at their worst, {proved} proved.")
 
     with mock.patch.object(solver, "STEPS", (1,)):
         run(1)

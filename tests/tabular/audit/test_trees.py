@@ -172,3 +172,13 @@ def test_our_own_trees_meet_their_own_threat(classes):
     errors = [model.predict(rows) != y if classes else (model.predict(rows) - y) ** 2 for rows in moved]
     assert (result.exact, result.on_training_rows) == (True, True)
     assert result.robust_error == pytest.approx(np.max(errors, axis=0).mean())
+
+
+def test_any_code_of_lightgbm_is_one_that_it_lists_or_a_rare_one_in_the_table():
+    X = np.r_[np.arange(300) % 3, 7][:, None]
+    model = lightgbm.LGBMRegressor(n_estimators=5, min_data_per_group=1, **LIGHTGBM)
+    model.fit(X, X[:, 0] % 7 * (X[:, 0] - 1.5), categorical_feature=[0])
+    result = sc.audit(model, [[0], [7]], [-9, 9], threat=sc.Threat({0: "any"}))
+    every = model.predict([[0], [1], [2], [7]])
+    assert (result.exact, result.worst_scores.tolist()) == (True, [every.max(), every.min()])
+    assert result._campaign.attacker.threat.switches == {0: (0, 7, 1, 2)}

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
 from saddlecast._core.checks import Array
 from saddlecast._core.phrases import listing, suggestion
 
 from .foreign import Inputs, Model, library_of
+from .readers.base import probabilities
 from .readers.lightgbm import LightGBMText
 from .readers.xgboost import XGBoostDocument, rounds_in_use
 
@@ -60,8 +60,8 @@ def adapt_booster(booster: Model, y: np.ndarray, task: str | None, pos_label: ob
         document = XGBoostDocument(booster)
         classes = document.classes
         outputs = partial(booster.inplace_predict, iteration_range=(0, rounds_in_use(booster)))
-        if document.objective == "multi:softmax":  # Its predictions are labels.
-            outputs = partial(_softmax, outputs)
+        if document.objective in ("multi:softmax", "binary:logitraw"):  # These predict labels, and log-odds.
+            outputs = partial(_from_margins, outputs)
     if task == "regression" or (classes is None and task is None):
         return Adapter(booster, outputs)
     if classes is None:
@@ -98,5 +98,6 @@ def find_class(label: object, classes: list[Hashable]) -> Hashable:
     raise ValueError(f"pos_label {label!r} is not a class. {suggestion(label, classes)}")
 
 
-def _softmax(predict: Callable[..., np.ndarray], X: Inputs) -> Array:
-    return softmax(predict(X, predict_type="margin").astype(np.float64), axis=1)
+def _from_margins(predict: Callable[..., np.ndarray], X: Inputs) -> Array:
+    margins = predict(X, predict_type="margin").astype(np.float64)
+    return probabilities(margins.reshape(len(margins), -1))

@@ -30,12 +30,13 @@ def resolve_threat(threat: Threat, subject: Subject) -> ResolvedThreat:
     table, structure = subject.table, subject.structure
     frame = pd.DataFrame(table)
     names = list(table.columns) if isinstance(table, pd.DataFrame) else table.shape[1]
+    incomplete = structure.unlisted | structure.forgetful
     categories = {}
     for j, name in positions(threat, names).items():
         column, rule = frame.iloc[:, j], threat._rules[name]
         known = _spelt_as_in(column, structure.labels.get(j, []))
         is_flag = types.is_bool_dtype(column) and isinstance(rule, Move)
-        if isinstance(rule, Switch) and rule.labels is None and known and j not in structure.unlisted:
+        if isinstance(rule, Switch) and rule.labels is None and known and j not in incomplete:
             categories[j] = known
         elif j in structure.labels or not (_holds_numbers(column) or is_flag):
             present = _labels_in(column[~_gaps(column, j, structure)])

@@ -59,6 +59,7 @@ class Structure:
         interacting: Those whose effect on the features may depend on another column.
         is_opaque: Whether some step is not understood.
         labels: For each raw column that a step takes as a category, the labels that it is seen to know.
+        forgetful: Those of them whose rare labels it has dropped, so that the table's own count as known too.
         unlisted: The raw columns for which a step may know other labels too.
         later_labels: For such a column, the labels of an encoder that sees it only after another step.
         gap_codes: For a raw column, the values other than NaN that a step takes for missing.
@@ -70,6 +71,7 @@ class Structure:
         self.interacting: set[int] = set()
         self.is_opaque = False
         self.labels: dict[int, list[Hashable]] = {}
+        self.forgetful: set[int] = set()
         self.unlisted: set[int] = set()
         self.later_labels: dict[int, list[Hashable]] = {}
         self.gap_codes: dict[int, list[Hashable]] = {}
@@ -105,6 +107,7 @@ class Structure:
         self.reader = kind(self.final, inputs)
         for j, labels in self.reader.labels.items():
             self._encode(self.features[j], labels)
+        self.forgetful = {min(self.features[j].columns) for j in self.reader.forgets if self.features[j].raw}
         if self.reader.gap_code is not None:
             self._note_gap_code(self.features, self.reader.gap_code)
 

@@ -21,6 +21,7 @@ class Reader(ABC):
 
     Attributes:
         labels: For each input that the model takes as a category, the labels that it knows; None if they are lost.
+        forgets: Those of them for which it keeps only the labels that were common in training.
         gap_code: The number that the model takes for a missing value, if there is one.
         unread: A construct that `ensemble` does not capture, as a clause.
     """
@@ -31,6 +32,7 @@ class Reader(ABC):
     def __init__(self, model: Model, inputs: Inputs) -> None:
         self.model = model
         self.labels: dict[int, list[Hashable] | None] = {}
+        self.forgets: set[int] = set()
         self.gap_code: float | None = None
         self.unread: str | None = None
 

@@ -53,6 +53,7 @@ class LightGBMReader(Reader):
         self._is_dense = not sparse.issparse(inputs)
         self._categories = dict(zip(category_columns(inputs), booster.pandas_categorical or (), strict=False))
         self.labels = {**self._text.codes, **self._categories}
+        self.forgets = self._text.codes.keys() - self._categories.keys()
         if self._text.zero_is_missing:
             self.gap_code = 0.0
         if self._text.objective == "multiclassova":

@@ -42,7 +42,9 @@ class XGBoostDocument:
     @property
     def classes(self) -> int | None:
         """How many classes the objective has, or None for a regression."""
-        return 2 if self.objective == "binary:logistic" else self.outputs if self.objective in _SOFTMAX else None
+        if self.objective.startswith("binary:"):
+            return 2
+        return self.outputs if self.objective in _SOFTMAX else None
 
     def stores_labels(self, column: int) -> bool:
         """Whether the model holds a category's labels, as it does from release 3.1, when fitted on a DataFrame."""
@@ -84,8 +86,8 @@ class XGBoostReader(Reader):
             self.unread = "its booster is not one of trees"
         elif any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in document.model["trees"]):
             self.unread = "its leaves hold vectors"
-        elif document.objective in ("binary:hinge", "binary:logitraw"):
-            self.unread = f"its objective {document.objective} gives no probabilities"
+        elif document.objective == "binary:hinge":
+            self.unread = "its hinge objective gives no scores"
 
     @staticmethod
     def reads(model: Model) -> bool:
@@ -125,7 +127,7 @@ class XGBoostReader(Reader):
         return np.log(base) if document.objective in _EXPONENTIAL else np.resize(base, document.outputs)
 
     def link(self, scores: Array) -> Array:
-        if self._document.objective in _LOGISTIC + _SOFTMAX:
+        if self._document.objective in (*_LOGISTIC, *_SOFTMAX, "binary:logitraw"):
             return probabilities(scores)
         return np.exp(scores) if self._document.objective in _EXPONENTIAL else scores
 

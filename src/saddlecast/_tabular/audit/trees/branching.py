@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
 from saddlecast._tabular.models.ensemble import TreeEnsemble
+from saddlecast._tabular.threats.region import Indices
 
 from .compiling import piece, routine
 from .pruning import FULL, LEFT, NONE, RIGHT, Bits, Cuts, Integers, Leaves, Row, holds, overlap, prune, reach
@@ -66,7 +67,7 @@ class Scratch(NamedTuple):
     group: Integers
     regret: Array
     """By cut, by way, and whole or shared."""
-    disputed: Integers
+    disputed: Indices
     label_regret: Array
 
     @classmethod
@@ -92,7 +93,7 @@ class Scratch(NamedTuple):
             members=np.zeros(len(trees.roots), np.int32),
             group=np.zeros(cells, np.int32),
             regret=np.zeros((len(cuts.cell), 2, 2)),
-            disputed=np.zeros(depth, np.int32),
+            disputed=np.zeros(depth, np.intp),
             label_regret=np.zeros((64 * words, 2)),
         )
 
@@ -353,7 +354,7 @@ def _sum_regrets(cuts: Cuts, scratch: Scratch, members: Integers) -> int:
 
 
 @piece
-def _insert(ordered: Integers, count: int, item: int) -> None:
+def _insert(ordered: Indices, count: int, item: int) -> None:
     while count and ordered[count - 1] > item:
         ordered[count] = ordered[count - 1]
         count -= 1
@@ -361,7 +362,7 @@ def _insert(ordered: Integers, count: int, item: int) -> None:
 
 
 @piece
-def _branch_on_number(regret: Array, disputed: Integers) -> Branch:
+def _branch_on_number(regret: Array, disputed: Indices) -> Branch:
     """Going left at a cut breaks the rules that go right there or higher, and going right those that go left lower."""
     left_loses = right_loses = shared = 0.0
     for cut in disputed:
@@ -379,7 +380,7 @@ def _branch_on_number(regret: Array, disputed: Integers) -> Branch:
 
 
 @piece
-def _branch_on_label(cuts: Cuts, scratch: Scratch, disputed: Integers) -> Branch:
+def _branch_on_label(cuts: Cuts, scratch: Scratch, disputed: Indices) -> Branch:
     """Each side of a cut loses what its cheapest label does."""
     labels, loses = scratch.box.labels[cuts.cell[disputed[0]]], scratch.label_regret
     cost = np.inf
@@ -408,4 +409,4 @@ def _better(best: Branch, cut: int, left_loses: float, right_loses: float) -> Br
     merit = max(left_loses * right_loses, 0.0)
     if merit <= best.merit:
         return best
-    return Branch(int(cut), LEFT if left_loses <= right_loses else RIGHT, merit, 0.0)
+    return Branch(cut, LEFT if left_loses <= right_loses else RIGHT, merit, 0.0)
