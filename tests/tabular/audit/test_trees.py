@@ -19,6 +19,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import saddlecast as sc
 from saddlecast._tabular.audit.readers.sklearn import HistogramReader
+from saddlecast._tabular.audit.report import summary
 from saddlecast._tabular.audit.trees import solver
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:X does not have valid feature names")]
@@ -43,6 +44,7 @@ def test_when_time_runs_out_the_truth_lies_between_the_figures_and_their_bounds(
     truth = enumerated(trial)
     assert (hurried.exact, hurried.status, exact.status) == (False, "exhausted", "ok")
     assert "Time ran out" in hurried.message
+    assert "The proof is unfinished" in summary(hurried).partition("\n")[0]
     assert np.all(harms(trial, hurried.attacked, trial.y) <= truth + 1e-7)
     assert np.all(truth <= reported_harms(trial, hurried.score_bounds) + 1e-7)
     for name, value in exact._values("robust").items():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from saddlecast._core.outcome import Status
 from saddlecast._core.phrases import plural
 from saddlecast._io.page import Block, Page, Picture, Section, TextTable
 from saddlecast._io.run_folder import writing_together
@@ -111,6 +112,15 @@ def _content(audit: Audit) -> dict[str, Any]:
 def _verdict(audit: Audit) -> str:
     if audit.on_training_rows:
         return audit._training_warning
+    if audit.status != Status.EXHAUSTED:
+        return _harm(audit)
+    name = "auc" if _has_auc(audit) else audit.figures.index[0]
+    bound = _formatted(name, audit.figures.bound[name])
+    return f"{_harm(audit)} The proof is unfinished: at worst the figure '{TITLES[name]}' is {bound}."
+
+
+def _harm(audit: Audit) -> str:
+    """What the attacks that were found do."""
     attacker = audit._campaign.attacker
     if attacker.threat is None:
         opening = f"If any row may move by {attacker.radius:g} in the {attacker.norm} norm"
