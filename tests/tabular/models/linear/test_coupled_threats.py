@@ -189,3 +189,11 @@ def test_nearly_repeated_columns_keep_the_optimum(difference):
     expected = model.fit(X, y).objective_
     X[:, 1] = X[:, 0] + difference * X[:, 1]
     assert model.fit(X, y).objective_ == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.slow
+def test_a_class_that_is_barely_separable_ends_the_fit_early():
+    X, y, rules, attackers = random_case(25, AdversarialClassifier, classes=3)
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        model = fitted(AdversarialClassifier, X, y, {"home": "any"} | rules, attackers)
+    assert model.n_iter_ <= 10

@@ -27,9 +27,10 @@ _LEAST_WIDTH = 1e-4  # Below it, rounding errors in the mixtures would hide a fe
 _LEAST_LEAD = 1e-3  # A regression's widths shrink with its errors, down to this size.
 _NARROWING = 0.3
 _ROUND_STEPS = 40
-_DAMPING = 0.1  # Times the gradient's length: the objective is linear in some directions.
+_DAMPING = 0.1  # At most, times the gradient's length: the objective is linear in some directions.
 _PATIENCE = 30  # Rounds without a smaller gap.
 _SEPARATED_LOSS = 1e-3
+_SEPARATED_ROUNDS = 10  # With a separable class there is no optimum to wait for.
 _NEGLIGIBLE = 1e-6  # A coefficient with so little effect is tried at zero.
 
 
@@ -141,7 +142,8 @@ class _Rounds:
                 self._offer(point.coefficients)
                 self._bound = max(self._bound, problem.bound(point, problem.products(point)))
             solution = self._solution(rounds)
-            if last or solution.gap <= 3 * goal or (solution.separable and self._best.value < _SEPARATED_LOSS):
+            settled = self._best.value < _SEPARATED_LOSS or rounds >= _SEPARATED_ROUNDS
+            if last or solution.gap <= 3 * goal or (solution.separable and settled):
                 break
             centre = point
             coefficients = point.coefficients
@@ -154,13 +156,14 @@ class _Rounds:
         """Damped Newton steps, until the squared decrement is below `accuracy` or the point gives a bound."""
         problem = self._problem
         sizes = np.tile(problem.sizes, len(point.coefficients))
+        caution = _DAMPING
         for _ in range(_ROUND_STEPS):
             products = problem.products(point)
             gradient = (products + problem.ridges * point.coefficients).ravel() / sizes
             if problem.bound(point, products) > problem.estimate(point, products) * (1 - self._stopping.target_gap):
                 break
             hessian = problem.hessian(point) / sizes / sizes[:, None]
-            damping = _DAMPING * np.linalg.norm(gradient) + 1e-13 * hessian.diagonal().max() + 1e-30
+            damping = caution * np.linalg.norm(gradient) + 1e-13 * hessian.diagonal().max() + 1e-30
             step = -cho_solve(cho_factor(hessian + damping * np.eye(len(sizes)), check_finite=False), gradient)
             decrement = -float(gradient @ step)
             step = (step / sizes).reshape(point.coefficients.shape)
@@ -171,6 +174,7 @@ class _Rounds:
             else:
                 break
             point = trial
+            caution = caution / 3 if length == 1 else min(caution / length, _DAMPING)
             if decrement <= accuracy:
                 break
         return point
