@@ -1,6 +1,6 @@
 """The state equations of `sample_size_curve` against exact fits: accuracy at d = 400, and speed at d = 1,000.
 
-`python benchmarks/sample_size_gaussian.py [accuracy|speed]`. This script draws its own rows, fits them with the
+`python benchmarks/sample_size_gaussian.py [accuracy|speed|law]`. This script draws its own rows, fits them with the
 estimators or with `optimum`, and measures each fit on 100,000 fresh scores. "Beyond" is the distance from the fits'
 mean less two standard errors, relative to that mean. It is the worst over the risks and the accuracies, on new rows
 and on the training rows.
@@ -9,6 +9,7 @@ and on the training rows.
 import math
 import sys
 import time
+import warnings
 
 import numpy as np
 from _timing import compare, timed
@@ -174,6 +175,36 @@ def speed(d=1000):
         )
 
 
+def law(d=80):
+    """The law for real rows where the fit is close to its rows, on Gaussian samples whose true curve is known."""
+    bases, rng = models(d), np.random.default_rng(0)
+    found = {"leave-one-out": [], "folds": []}
+    for k in range(120):
+        norm = rng.choice(["l2", "linf"])
+        radius = 10 ** rng.uniform(-1.5, -0.5) * (1 if norm == "l2" else d**-0.5)
+        problem = bases[("teacher", "uneven classes")[k % 2]].replace(
+            radius=radius, norm=norm, ridge=10 ** rng.uniform(-3, -1)
+        )
+        rows = round(d * rng.uniform(1, 4))
+        settings = {"radius": radius, "norm": norm, "ridge": problem.ridge, "loss": problem.loss}
+        try:
+            curve = sc.sample_size_curve(sc.Problem(sc.Samples(*draw(problem, rows, rng)), **settings), [16 * rows])
+        except ValueError:  # The fit has memorised its rows.
+            continue
+        with warnings.catch_warnings(action="ignore"):
+            before, after = sc.sample_size_curve(problem, [rows, 16 * rows], method="equations").adversarial_risk
+        error = curve.gain.adversarial_risk[0] - (before - after)
+        found[curve.method[0]].append(
+            (error / (before - after), abs(error) <= 2 * curve.gain_error.adversarial_risk[0])
+        )
+    for method, results in found.items():
+        errors, covered = np.transpose(results)
+        print(
+            f"{method}, {len(errors)} samples of 120: the gain from 16 times the rows is off by "
+            f"{np.sqrt(np.mean(errors**2)):.0%} (RMS), and two standard errors cover {covered.mean():.0%}."
+        )
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("accuracy", "speed"):
-        {"accuracy": accuracy, "speed": speed}[part]()
+    for part in sys.argv[1:] or ("accuracy", "speed", "law"):
+        {"accuracy": accuracy, "speed": speed, "law": law}[part]()

@@ -26,7 +26,7 @@ from .newton_step import Linearisation
 from .refits import FOLDS, folded
 from .task import Contrasts, Scorecard, Task
 
-# The ratio T/R says how far to trust the law. Both limits come from benchmarks/sample_size_real.py.
+# The ratio T/R says how far to trust the law. The two benchmarks of sample sizes test these limits.
 _SOUND_RATIO = 1 / 3
 _LEAST_RATIO = 0.1
 FEWEST_ROWS = 30
@@ -39,7 +39,7 @@ _MOST_VARIABLES = 4000  # Of Newton's step: its Hessian then takes 128 MB.
 _STEP = 1.5  # The factor on the ridge or the radius from which O's rate of change is found.
 _ACCURACIES = slice(2, 4)
 _ATTACKED_TWINS = [0, 0, 3, 3]
-# The law's own standard error as a share of each gain, and its rise as T/R falls. Tuned on the same benchmark.
+# The law's own standard error as a share of each gain, and its rise as T/R falls. Tuned.
 _LAW_ERRORS = np.array(Scorecard(adversarial_risk=0.12, risk=0.15, accuracy=0.2, robust_accuracy=0.22))
 _OVERFITTED_ERROR = 0.6
 _MISMATCH = 1.5  # The factor on it where the attack that is measured is not that of training.
