@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-BENCHMARKS ?= start_up simulate forecast_large forecast_rows optimizer_forecasts softmax_head planning sample_size_gaussian default_forecast linear_speed linear_quality audit_search minimax_speed minimax_methods
+BENCHMARKS ?= start_up simulate forecast_large forecast_rows optimizer_forecasts softmax_head planning sample_size_gaussian default_forecast linear_speed linear_quality audit_trees audit_exactness audit_search minimax_speed minimax_methods
 OLDEST ?= .venv/oldest
 # The tests that lean most on other libraries, and that need neither PyTorch nor Dask.
 OLDEST_TESTS ?= io kernels tabular/audit tabular/training product/test_windows.py \
