@@ -87,7 +87,7 @@ def dense_crown(matrices: list[tuple[Tensor, Tensor]], lower: Tensor, upper: Ten
 
 
 def crown(data: Path, cache: Path, radius: float = 0.05, count: int = 20) -> None:
-    """At this radius intervals prove no row, and no row is skipped as hopeless."""
+    """At this radius nearly every row needs the whole of CROWN: intervals prove none, and few are hopeless."""
     model, (images, labels) = network("CNN", data, cache)
     images, labels = images[:count], labels[:count]
     ours, proof = cpu_timed(lambda: certify(model, (images, labels), radius=radius), repeats=2)
@@ -96,8 +96,7 @@ def crown(data: Path, cache: Path, radius: float = 0.05, count: int = 20) -> Non
     dense, margins = cpu_timed(
         lambda: [dense_crown(matrices, *box, int(y)) for box, y in zip(boxes, labels, strict=True)]
     )
-    lost = (torch.tensor(margins) - torch.tensor(proof.margins)).max()
-    note = f"Proved: {proof.certified.sum()} against {sum(m > 0 for m in margins)}. Rounding costs at most {lost:.2g}."
+    note = f"Proved: {proof.certified.sum()} against {sum(m > 0 for m in margins)}."
     compare(f"CROWN on the CNN, {count} rows", ours=ours, baseline=dense, target=4, note=note)
 
 
