@@ -39,6 +39,7 @@ def data(folder, name="digits"):
     return ["--dataset", "npz", "--data", folder / f"{name}.npz"]
 
 
+@pytest.mark.slow
 def test_training_writes_a_network_that_evaluates_to_the_same_figures(place):
     run, other = place / "<b>$run$", place / "other"
     other.mkdir()
@@ -62,6 +63,7 @@ def test_training_writes_a_network_that_evaluates_to_the_same_figures(place):
     assert not load_network(run).training
 
 
+@pytest.mark.slow
 def test_the_certified_recipe_for_the_worst_class_reports_a_proof(place):
     options = ["--recipe", "certified", "--worst-class", "--radius", "0.05", "--epochs", 2, "--batch-size", 20]
     result = saddlecast(
@@ -86,6 +88,7 @@ def test_a_doubt_at_any_radius_reaches_the_report(classifier, few, tmp_path):
     assert "At radius 0.1: The gradient may be masked" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_bad_input_gets_one_message_and_exit_status_2(place):
     run = place / "<b>$run$"
     shutil.copytree(run, place / "copied")
@@ -108,6 +111,7 @@ def test_bad_input_gets_one_message_and_exit_status_2(place):
         assert message in result.stderr
 
 
+@pytest.mark.slow
 def test_without_torch_the_core_imports_and_the_commands_say_what_to_install():
     script = """
 import sys

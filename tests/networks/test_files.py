@@ -157,6 +157,7 @@ LEAVES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) 
 KEYS = st.sampled_from([0, "0", "tensor", "dict", "a/0", "a", "", "__metadata__"])
 
 
+@pytest.mark.slow
 @given(st.recursive(LEAVES, lambda x: st.lists(x) | st.tuples(x, x) | st.dictionaries(KEYS, x), max_leaves=8))
 def test_any_tree_comes_back_as_it_was(tmp_path_factory, tree):
     path, shared = tmp_path_factory.getbasetemp() / "tree", torch.rand(2, 3).bfloat16()

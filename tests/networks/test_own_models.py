@@ -126,6 +126,7 @@ def exported(model, images, **options):
     return torch.export.export(model.eval(), (images,), **options).module()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize(
     "wrap",

@@ -69,6 +69,7 @@ def _own_module(tmp_path, monkeypatch):
     sys.modules.pop("own_network", None)
 
 
+@pytest.mark.slow
 def test_every_kind_of_weights_file_gives_the_exact_bracket_of_a_linear_model(pictures, tmp_path):
     files = ImageSource.of(None, pictures, None, None).read(None)
     rows = torch.stack([image.flatten() for image, _ in files.data])
@@ -95,6 +96,7 @@ def test_every_kind_of_weights_file_gives_the_exact_bracket_of_a_linear_model(pi
     assert "Attacks that succeeded" in page
 
 
+@pytest.mark.slow
 def test_a_run_is_never_judged_on_the_files_that_it_trained_on(pictures, tmp_path):
     options = ["--model", "own_network:build", "--radius", "8/255"]
     result = saddlecast("train-network", "--data", pictures, *options, "--learning-rate", 0.1, "--out", "run")
@@ -189,6 +191,7 @@ def test_a_proof_that_an_attack_breaks_is_reported(classifier, few, tmp_path, mo
     assert "trust neither figure" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_masked_gradients_are_a_warning_unless_the_proof_is_close_to_the_attacks(tmp_path):
     """A steep threshold hides the gradient. Below radius ½ no pixel can cross it, and above ½ all can."""
     images, labels = torch.zeros(20, 1, 8, 8), torch.zeros(20, dtype=torch.long)

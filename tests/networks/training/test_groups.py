@@ -11,6 +11,7 @@ from saddlecast.torch import Recipe, WorstGroup, train
 RECIPE = Recipe(radius=0.1, bounds=None, method="pgd", attack_steps=2, epochs=8, learning_rate=0.05, group_rate=0.02)
 
 
+@pytest.mark.slow
 def test_the_weights_find_the_centre_of_the_smallest_circle_from_uneven_batches():
     corners, groups = torch.tensor([[0.0, 0], [2, 0], [9, 9], [1, 2], [1, 1]]), torch.tensor([0] * 12 + [1, 3, 3, 4])
     point, worst = torch.zeros(2, requires_grad=True), WorstGroup(rate=0.002)
@@ -35,6 +36,7 @@ def uneven():
     return 2.0 * labels[:, None] - 1 + torch.randn(600, 1), labels
 
 
+@pytest.mark.slow
 def test_training_for_the_worst_class_or_group_helps_it_and_scores_it(uneven):
     def run(data=uneven, worst=None, **options):
         torch.manual_seed(0)

@@ -47,6 +47,7 @@ class Stream(IterableDataset):
         return ((self.images[row], self.labels[row], row) for row in torch.randperm(len(self.labels)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["smoothed-gda", "hard-max", "pgd", "fgsm"])
 def test_each_method_makes_a_network_robust(classifier, digits, method):
     test, threat = (digits[0][-200:], digits[1][-200:]), {"radius": 0.12, "norm": "linf", "steps": 10, "targets": 2}
@@ -58,6 +59,7 @@ def test_each_method_makes_a_network_robust(classifier, digits, method):
     assert evaluate(classifier, test, **threat).robust_accuracy > before + 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "changes"),
     [
@@ -268,6 +270,7 @@ def test_the_paper_recipes_hold_the_papers_settings():
     assert (cifar.attack_steps, cifar.step_size, cifar.radius, cifar.epochs) == (10, 0.007, 0.031, 30)
 
 
+@pytest.mark.slow
 def test_two_processes_over_loopback_end_with_the_same_weights(tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -298,6 +301,7 @@ def test_several_processes_never_choose_mps(monkeypatch):
         _distributed.join_group(torch.device("mps"))
 
 
+@pytest.mark.slow
 def test_a_dead_unit_leaves_no_subnormal_moments(few, tmp_path):
     model = nn.Sequential(nn.Flatten(), nn.Linear(64, 4), nn.ReLU(), nn.Linear(4, 10))
     nn.init.ones_(model[1].bias)
