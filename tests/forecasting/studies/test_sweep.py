@@ -37,6 +37,7 @@ class Counting(ThreadPoolExecutor):
         return super().submit(job, shared, some)
 
 
+@pytest.mark.slow
 def test_the_rows_are_those_of_forecast_and_simulate():
     problem, schedule = power_law(60), sc.schedules.Linear(0.5, horizon=4)
     more = {"learning_rate": [0.2, schedule, "polyak"], "ridge": [0, 0.1], "noise_std": 0.2, "batch_size": [1, 2]}
@@ -54,6 +55,7 @@ def test_the_rows_are_those_of_forecast_and_simulate():
     assert rows.current_learning_rate.tolist()[:2] == [0.375, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::saddlecast.SaddlecastWarning")
 @pytest.mark.parametrize(
     ("problem", "rates"),
@@ -73,6 +75,7 @@ def test_shared_samples_are_drawn_once_and_give_the_runs_of_simulate(problem, ra
     assert_allclose(table.objective, np.ravel(alone), rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::saddlecast.SaddlecastWarning")
 @pytest.mark.parametrize("on_rows", [False, True])
 def test_optimizers_and_shuffling(on_rows, tmp_path):
@@ -96,6 +99,7 @@ def test_optimizers_and_shuffling(on_rows, tmp_path):
             sc.sweep(other, optimizer=optimizers, **settings, runs=2, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_several_problems_resume_under_any_names(tmp_path):
     first, second, third = power_law(40), power_law(40, beta=0.5), power_law(60)
     seed = sc.sweep([first, second], **GRID, method="ode", runs=1, out=tmp_path).attrs["seed"]
@@ -158,6 +162,7 @@ def test_the_data_is_reduced_once_in_each_basis(monkeypatch):
     assert sorted(call["rotate"] for call in calls) == [False, True]
 
 
+@pytest.mark.slow
 def test_a_diverging_point_is_a_row_with_a_status():
     with pytest.warns(sc.SaddlecastWarning, match="2 of the sweep's 4 points"):
         table = sc.sweep(isotropic(200, radius=0), **GRID | {"learning_rate": [0.5, 9], "times": [5]}, runs=1)

@@ -37,6 +37,7 @@ def test_the_ode_and_the_simulator_follow_a_plain_loop(loss):
     assert abs(usual.squared_norm[-1] / expected["squared_norm"][-1] - 1) > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["sgd", "sde"])
 @pytest.mark.parametrize("loss", LOSSES)
 def test_the_ode_follows_real_runs_under_every_loss(loss, method):
@@ -113,6 +114,7 @@ def test_the_thresholds_are_training_radii():
     assert norms[0] < 1e-12 < 1e-7 < norms[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("norm", "dual"), [("l2", 2), ("linf", 1)])
 def test_the_optimum_on_rows_is_cvxpys(norm, dual):
     samples = breast_cancer()
@@ -157,6 +159,7 @@ def test_the_optimum_is_at_the_radius_where_a_schedule_settles(schedule, final):
     assert_allclose(sc.optimum(scheduled).weights, sc.optimum(constant).weights, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_plan_is_made_for_the_training_that_it_will_drive():
     usual = power_law(200, noise_std=0.3)
     problem = usual.replace(training_radius=Linear(0, horizon=5, final=1.5), clean_share=0.3)
