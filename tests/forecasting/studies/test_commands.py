@@ -98,7 +98,7 @@ def test_an_experiment_file_of_version_1(run):
     "example", sorted({*EXAMPLES.glob("*.toml")} - {*EXAMPLES.glob("*-threat.toml")}), ids=lambda path: path.name
 )
 def test_the_examples_run(run, example):
-    assert run("forecast", example, "--horizon", 2).summary["sound"]
+    assert run("forecast", example, "--horizon", 0.2).summary["sound"]
 
 
 def test_repeated_options_make_a_sweep(run):

@@ -16,6 +16,7 @@ from scipy.special import ndtri, stdtrit
 from saddlecast._core.checks import Array
 from saddlecast._forecasting.population.observables import after_divergence
 from saddlecast._forecasting.population.population import Measurements
+from saddlecast._forecasting.population.stability import slow_divergence
 from saddlecast._forecasting.problem.data import Samples
 from saddlecast._forecasting.problem.problem import heavy_rows_of
 from saddlecast._forecasting.problem.run import NEGLIGIBLE_RISK, Run
@@ -32,6 +33,7 @@ _AMPLE_RUNS = 32  # A spread is believed from fewer only if they would take over
 _CHEAP_SECONDS = 0.02
 _CONFIDENCE = 0.95  # A spread that is found from a few runs is raised by Student's factor at this level.
 _MOST_GROWTH = 8
+_SHARE_IF_DIVERGING = 0.05  # Of the seconds. The verdict is in, and on the way to it a few wild runs make the mean.
 _BLOCK_FLOATS = 2**18
 _FEWEST_ROWS_IN_PART = 4000
 _FEWEST_RUNS_IN_PART = 4
@@ -95,6 +97,8 @@ class MeanOfRuns:
     def finish(self) -> None:
         """Go on at the times that miss the target. As the seconds run out, the latest of them are given up first."""
         self.begin()
+        if self.endings[Ending.DIVERGED] or slow_divergence(self.run, self.means()["adversarial_risk"]):
+            self._seconds_to_spend *= _SHARE_IF_DIVERGING
         times = self.run.times
         most = math.inf if self.run.time_limit else _MOST_RUNS
         going = np.ones(times.size, bool)

@@ -22,6 +22,7 @@ class Response:
     """Along a path, the largest over the risks, or over the accuracies, of how they move and respond."""
 
     folds: Array  # |log(risk/its first value)|
+    pace: Array  # |d log risk/d log Γ|, from above. It is the folds in an exponential decay, and zero on a plateau.
     of_risk: Array  # The change in a log risk, when the weights' covariance is scaled by the given factor.
     of_accuracy: Array  # The change in an accuracy. Zero for regression.
     sharpness: Array
@@ -43,12 +44,20 @@ class Response:
             accuracies = np.array([values for name, values in measured.items() if name.endswith("accuracy")])
             if not model.criterion.classifies:
                 accuracies = np.zeros_like(accuracies)
+            folds = np.abs(logs[:, :size] - logs[:, -1:]).max(axis=0)
             return cls(
-                folds=np.abs(logs[:, :size] - logs[:, -1:]).max(axis=0),
+                folds=folds,
+                pace=np.minimum(folds, _steepest(logs[:, :size], np.log(path.travelled))),
                 of_risk=np.abs(logs[:, size:-1] - logs[:, :size]).max(axis=0),
                 of_accuracy=np.abs(accuracies[:, size:-1] - accuracies[:, :size]).max(axis=0),
                 sharpness=measured["sharpness"][:size],
             )
+
+
+def _steepest(curves: Array, x: Array) -> Array:
+    """At each x, twice the steepest chord of any curve to a neighbour. The first has no chord on its left."""
+    chords = 2 * np.abs(np.diff(curves)).max(axis=0) / np.maximum(np.diff(x), 1e-3)
+    return np.maximum(np.append(math.inf, chords), np.append(chords, 0.0))
 
 
 def no_first_step() -> Doubt:
@@ -81,6 +90,8 @@ def doubt(
 
     If the solve ended before then, its last state stands for the rest.
     """
+    if warning is None and errors.max() <= limit:
+        return []
     errors = np.where(path.times >= min(run.first_time, path.times[-1]), errors, 0.0)
     (over,) = np.nonzero(errors > limit)
     if not over.size and warning is None:

@@ -25,6 +25,7 @@ _SHARPEST_ON_GAUSSIANS = 0.25
 _SHARPEST_ON_REAL_DATA = 0.1
 _SHARPEST_IN_RECURSION = 0.5
 _GROSS_ERROR = 0.9
+_SHAPE = 0.04  # The least sensitivity of an accuracy to the scatter, where that is all of the weights.
 _LONGEST_MEMORY = 2000  # In steps, of Adam's mean square at its default settings.
 _CLOSURE = 0.15  # The share of the scatter's effect that is missed by taking weights to be independent and normal.
 
@@ -40,6 +41,7 @@ class Strides:
 @dataclass(frozen=True)
 class _Spectrum:
     top: float  # About the largest eigenvalue of the second moments.
+    typical: float  # The mean eigenvalue, if each is weighted by itself.
     trace: float
     concentration: float
 
@@ -52,9 +54,11 @@ class _Spectrum:
         tops = variances.max(axis=1)
         one_direction = tops**2 / 2 + tops * squared_means + squared_means**2
         in_all = np.maximum(variances**2 @ counts, 1e-30 * one_direction + 1e-300)
+        traces = variances @ counts + squared_means
         return cls(
+            typical=float(np.max((in_all + 2 * tops * squared_means + squared_means**2) / (traces + 1e-300))),
             top=float(population.weights @ np.maximum(tops, squared_means)),
-            trace=float(population.weights @ (variances @ counts + squared_means)),
+            trace=float(population.weights @ traces),
             concentration=float(np.max(one_direction / in_all)),
         )
 
@@ -65,18 +69,27 @@ def doubts_on_gaussians(model: Model, run: Run, path: Path) -> list[Doubt]:
     spectrum = _Spectrum.of(model.population)
     response = Response.of(model, run, path, _NUDGE)
     step_sizes = path.rates / problem.dimension
-    curvatures = np.abs(response.sharpness - problem.ridge) / (spectrum.top + _training_radius(model) ** 2)
-    gains = step_sizes * curvatures * spectrum.trace / (2 * run.batch_size)
-    strides = Strides(step_sizes * np.abs(response.sharpness), gains)
+    sharpest = step_sizes * np.abs(response.sharpness)
+    # Least squares has a kink under attack, whose curvature pulls runs together but adds nothing to their noise.
+    attack = _training_radius(model) ** 2
+    curvatures = (
+        1.0 if problem.loss._quadratic else np.abs(response.sharpness - problem.ridge) / (spectrum.top + attack)
+    )
+    noisy = Strides(
+        sharpest=step_sizes * (curvatures * (spectrum.typical + attack) + problem.ridge),
+        gain=step_sizes * curvatures * spectrum.trace / (2 * run.batch_size),
+    )
 
-    errors = strides.sharpest * (0.5 * (1 + response.folds) + _feedback(run, path, strides, response))
+    # A decay by the factor 1 − h a step gains h/2 on the ODE's. Over k steps at the pace p, h is p/2k.
+    errors = 0.5 * (sharpest + response.pace**2 / np.maximum(path.times * problem.dimension, 1))
+    errors += noisy.sharpest * _feedback(run, path, noisy, response)
     errors += _kicks(model, run, path, spectrum, response)
     errors += lag_errors(model, run, path, response)
-    largest = np.nan_to_num(strides.sharpest[path.times >= run.first_time]).max(initial=0.0)
+    largest = np.nan_to_num(sharpest[path.times >= run.first_time]).max(initial=0.0)
     cause = f"single steps are too long for it, at d = {problem.dimension:,}"
     return [
         *doubt(run, path, Neglected.WHOLE_STEPS, path.remembered(errors), cause, sharp_step(problem, largest)),
-        *_fluctuations(run, path, response, spectrum.concentration),
+        *_fluctuations(model, run, path, response, spectrum.concentration),
         *_saddle(model, run, path, spectrum),
     ]
 
@@ -97,7 +110,7 @@ def doubts_about_recursion(model: Model, run: Run, path: Path, strides: Strides)
 
     exact_closure = model.criterion.isotropic and not run.problem.classes and model.population.diagonal
     missed = 0.0 if exact_closure and not adaptive else _CLOSURE
-    doubts += _fluctuations(run, path, response, spectrum.concentration, missed)
+    doubts += _fluctuations(model, run, path, response, spectrum.concentration, missed)
     if adaptive:  # Until Adam has seen many gradients, a step's size depends on that step's own noise.
         steps = np.clip(path.times * run.problem.dimension, 1, _LONGEST_MEMORY)
         errors = (response.folds + response.of_accuracy / math.log(_NUDGE)) * np.minimum(0.25, 4 / steps)
@@ -130,13 +143,13 @@ def _large_rate(stride: float, limit: float) -> str:
 def _feedback(run: Run, path: Path, strides: Strides, response: Response) -> Array:
     """A step's noise is larger by the share h than the theory has it. This is the error that follows, over h.
 
-    For least squares it is L/(1 − L) at a steady risk, and twice that for each factor of e by which the risk decays.
+    For least squares it is L/(1 − L) at a steady risk, and twice that more for each factor of e in a decay.
     Near L = 1 it is bounded by the time that there has been for it to build up. A bounded slope feeds nothing back.
     """
     if run.problem.loss._bounded_slope:
-        return np.minimum(strides.gain, 1.0) * (1 + response.folds)
+        return np.minimum(strides.gain, 1.0) * (1 + response.pace)
     relaxations = 1 + 2 * strides.sharpest * path.times * run.problem.dimension
-    return np.minimum(strides.gain * (1 + 2 * response.folds) / (np.abs(1 - strides.gain) + 1e-9), relaxations)
+    return np.minimum(strides.gain * (1 + 2 * response.pace) / (np.abs(1 - strides.gain) + 1e-9), relaxations)
 
 
 def _kicks(model: Model, run: Run, path: Path, spectrum: _Spectrum, response: Response) -> Array:
@@ -150,13 +163,19 @@ def _kicks(model: Model, run: Run, path: Path, spectrum: _Spectrum, response: Re
     return 0.5 * moves * (1 + response.folds) / model.objective_scale
 
 
-def _fluctuations(run: Run, path: Path, response: Response, concentration: float, missed: float = 0.0) -> list[Doubt]:
+def _fluctuations(
+    model: Model, run: Run, path: Path, response: Response, concentration: float, missed: float = 0.0
+) -> list[Doubt]:
     """The theory takes a run's risk to be that of the mean scatter, and the scatter along the class means to be none.
 
     A curve with the sensitivity S to the log of the scatter is then off by about S·(1 + S) times the concentration.
     """
     sensitivity = response.of_risk / math.log(_NUDGE)
     of_accuracy = response.of_accuracy / math.log(_NUDGE)
+    if model.criterion.classifies:  # Where the weights are all scatter, its size changes no sign, but its shape does.
+        scatter = model.population.variances(path.states.covariances).sum(axis=1)
+        share = scatter / (model.population.squared_norms(path.states) + 1e-300)
+        of_accuracy = np.maximum(of_accuracy, _SHAPE * share)
     errors = concentration * np.maximum(sensitivity * (1 + sensitivity), 2 * of_accuracy)
     warning = None
     if np.nan_to_num(errors[path.times >= run.first_time]).max(initial=0.0) > _GROSS_ERROR and concentration > 10:
