@@ -55,11 +55,11 @@ class BaseLoss:
     _multiclass: ClassVar[bool] = False  # It takes a score for each class.
     _needs_labels: ClassVar[bool] = False  # The targets must be classes.
     _of_residual: ClassVar[bool] = False  # It depends on score - target alone.
-    _bounded_slope: ClassVar[bool] = False
-    _piecewise_linear: ClassVar[bool] = False
+    _bounded_slope: ClassVar[bool] = False  # Its slope has a bound, so that no rate makes SGD diverge.
+    _piecewise_linear: ClassVar[bool] = False  # All its curvature is at kinks.
     _closed_form: ClassVar[bool] = True  # Its moments need no adaptive quadrature.
     _attains_minimum: ClassVar[bool] = True  # Otherwise the objective can fall for ever as the weights grow.
-    _convex: bool = True
+    _convex: bool = True  # In the score, so that every minimiser is the best one.
 
     @property
     def _quadratic(self) -> bool:
