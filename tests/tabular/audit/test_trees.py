@@ -73,6 +73,7 @@ def test_branching_cut_short_gives_bounds_and_finished_agrees_with_the_integer_p
     monkeypatch.setattr(solver, "solve_program", lambda *_, **__: None)
     short, finished = run(3), run(10**7)
     assert (programmed.exact, short.exact, finished.exact) == (True, False, True)
+    assert (short.status, short.message[:17]) == ("stalled", "The proof stopped")
     np.testing.assert_allclose(finished.worst_scores, programmed.worst_scores, rtol=1e-9)
     found, truth, bound = (abs(s - y[:6]) for s in (short.worst_scores, finished.worst_scores, short.score_bounds))
     assert np.all((abs(short.scores - y[:6]) < found) & (found <= truth + 1e-12) & (truth <= bound + 1e-12))

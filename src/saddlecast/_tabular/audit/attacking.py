@@ -63,6 +63,7 @@ class Campaign:
     is_polars: bool
     attacker: Attacker
     outcome: Outcome
+    timed_out: bool
     method: str
     reason: str
     """Why the outcome is exact or, if it has no bounds, why not, as a clause."""
@@ -122,6 +123,7 @@ def attack_model(
         is_polars=library_of(X) == "polars",
         attacker=attacker,
         outcome=outcome,
+        timed_out=case.seconds_left <= 0,
         method=method.name,
         reason=reason,
     )

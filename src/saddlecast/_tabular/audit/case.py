@@ -28,7 +28,7 @@ class Outcome:
     rows: Rows
     answers: Answers
     bounds: Array | None = None
-    """For each row, a score that no attack can make worse. Where it is the row's score, that is proved the worst."""
+    """For each row, a score that no attack can make worse. Where it meets the row's score, that is proved."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,5 +80,5 @@ class Method(NamedTuple):
     name: str
     suits: Callable[[Subject], bool]
     attack: Callable[[Case], Outcome]
-    proof: str = ""
-    """Why its result is exact, as a clause."""
+    proof: str | None
+    """Why its result is exact, as a clause; or None for a method that gives no bounds."""

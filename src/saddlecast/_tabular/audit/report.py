@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from saddlecast._core.outcome import Status
 from saddlecast._core.phrases import plural
 from saddlecast._io.page import Block, Page, Picture, Section, TextTable
 from saddlecast._io.run_folder import writing_together
@@ -112,7 +111,7 @@ def _content(audit: Audit) -> dict[str, Any]:
 def _verdict(audit: Audit) -> str:
     if audit.on_training_rows:
         return audit._training_warning
-    if audit.status != Status.EXHAUSTED:
+    if audit.status.success:
         return _harm(audit)
     name = "auc" if _has_auc(audit) else audit.figures.index[0]
     bound = _formatted(name, audit.figures.bound[name])

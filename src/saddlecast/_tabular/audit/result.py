@@ -44,7 +44,7 @@ class Audit:
         exact: True if every row's worst score is proved. Otherwise each attack is real, but a stronger one may exist.
         message: How the attack was found, or why it is not exact.
         method: `"linear"`, `"trees"` or `"search"`.
-        status: `"exhausted"` if `time_limit` ran out before every row was proved, and otherwise `"ok"`.
+        status: `"ok"`, unless a proof is unfinished: `"exhausted"` if `time_limit` ran out, or else `"stalled"`.
         attacked: Every row at its worst score, whether or not its prediction changes, shaped like `X`.
         scores: Each row's score, or None for a classifier that gives only labels.
         worst_scores: Those of `attacked`.
@@ -84,7 +84,9 @@ class Audit:
         self.worst_scores: Array | None = outcome.answers.scores
         self.score_bounds: Array | None = outcome.bounds
         self.exact: bool = not self._unproved.any()
-        self.status: Status = Status.OK if self.exact or outcome.bounds is None else Status.EXHAUSTED
+        self.status: Status = Status.OK
+        if outcome.bounds is not None and not self.exact:
+            self.status = Status.EXHAUSTED if campaign.timed_out else Status.STALLED
         self.pos_label: Hashable = None
         if subject.classes is not None and subject.positive is not None:
             self.pos_label = subject.classes.tolist()[subject.positive]
@@ -179,7 +181,7 @@ class Audit:
     def _unproved(self) -> Mask:
         if self.score_bounds is None or self.worst_scores is None:
             return np.ones(len(self._weights), dtype=bool)
-        return (self.score_bounds != self.worst_scores) & ~np.isnan(self.worst_scores)
+        return ~np.isclose(self.score_bounds, self.worst_scores, rtol=1e-14, atol=0, equal_nan=True)
 
     @cached_property
     def _growth(self) -> Array:
@@ -254,10 +256,9 @@ class Audit:
         if self.exact:
             sentences = [f"The figures are exact: {reason}, so no worse attack exists."]
         elif self.score_bounds is not None:
-            sentences = [
-                f"Time ran out with {plural(self._unproved.sum(), 'row')} unproved, so the truth lies between each "
-                "figure and its bound. A longer time limit narrows the gap."
-            ]
+            ending = "Time ran out" if self._campaign.timed_out else "The proof stopped"
+            unproved = plural(self._unproved.sum(), "row")
+            sentences = [f"{ending} with {unproved} unproved, so the truth lies between each figure and its bound."]
         else:
             opening = "come from a search" if self.method == "search" else "are not proved"
             sentences = [f"The figures {opening}, since {reason}. A stronger attack may do more harm."]

@@ -36,7 +36,7 @@ def _attack(case: Case) -> Outcome:
     return case.outcome(worst.cells)
 
 
-SEARCH = Method("search", lambda subject: True, _attack)
+SEARCH = Method("search", lambda subject: True, _attack, proof=None)
 
 
 class _Search:
