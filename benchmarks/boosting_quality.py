@@ -4,7 +4,7 @@
 row is held out once, in five folds. The default is `train_table(..., threat=...)`, attacked by `saddlecast.audit`. The
 recipe is LightGBM, monotone in the movable columns and trained on rows at their worst corner, which is then their exact
 worst case. Its directions, leaves and length are tuned in three folds. The lead is the mean difference over the five
-folds, with its standard error. The boosting defaults were chosen on other splits of `TUNING`, and `FRESH` had no part.
+folds, with its standard error. The tables in `TUNING` helped to choose the defaults, and the others had no part.
 """
 
 import argparse
@@ -146,8 +146,8 @@ def twos_and_sixes(folder):
     return Case(X, (labels[wanted] == 6).astype(int), both_ways(dict.fromkeys(X, 0.3)))
 
 
-TUNING = lending, hmda, spam, credit, email, churn, parttime, cells, cancer, diabetes
-FRESH = attrition, telco, default, labour, wells, arrests
+TUNING = lending, hmda, spam, credit, email, churn, parttime, cells, cancer, diabetes, labour
+FRESH = attrition, telco, default, wells, arrests
 
 
 def monotone_recipe(case, seen, held):

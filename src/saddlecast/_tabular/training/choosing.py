@@ -10,7 +10,10 @@ from .outcomes import standard_error
 from .validation import in_folds, losses, misranked
 
 FEWEST_ROWS_TO_CHOOSE = 50  # Heuristic: folds of fewer rows cannot overturn the preference for the simpler model.
-_TIE = 0.5  # Heuristic, in standard errors. The folds also tuned the trees, which flatters them a little.
+_TIE = 0.01  # Heuristic: a share of the loss that is not worth a more complex model.
+# Trees gain more from further rows than a line does, so on a small table the folds must keep most of them.
+_SMALL_ROWS = 2_000
+_FOLDS_IF_SMALL, _FOLDS = 8, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +32,13 @@ class Choice:
 def choose(contenders: Mapping[str, Contender], rows: ThreatenedRows, seed: int) -> Choice:
     """The first contender that ties with the best one."""
     measure = misranked if len(rows.table.classes) == 2 else losses
-    terms = {kind: in_folds(measure, partial(one.refit, retune=False), rows, seed) for kind, one in contenders.items()}
+    count = _FOLDS_IF_SMALL if len(rows.targets) < _SMALL_ROWS else _FOLDS
+    terms = {
+        kind: in_folds(measure, partial(one.refit, retune=False), rows, count=count, seed=seed)
+        for kind, one in contenders.items()
+    }
     means = {kind: float(values.mean()) for kind, values in terms.items()}
     best, second, *_ = sorted(means, key=means.__getitem__)
-    errors = {kind: standard_error(values - terms[best]) for kind, values in terms.items()}
-    chosen = next(kind for kind in contenders if means[kind] <= means[best] + _TIE * errors[kind])
-    return Choice(kind=chosen, losses=means, standard_error=errors[second], rows=len(terms[best]))
+    chosen = next(kind for kind in contenders if means[kind] <= (1 + _TIE) * means[best] or kind == best)
+    error = standard_error(terms[second] - terms[best])
+    return Choice(kind=chosen, losses=means, standard_error=error, rows=len(terms[best]))

@@ -25,6 +25,7 @@ from .validation import in_folds, losses
 _RIDGES = 8, 40, 200, 1000  # Times 1/rows: normal priors on the scaled weights, with deviations from 0.35 to 0.03.
 _ROWS_A_FEATURE = 1000  # Heuristic: with more, no such prior makes a difference.
 _TRIAL_GAP = 1e-4
+_FOLDS = 3
 
 
 class Contender(Protocol):
@@ -89,7 +90,7 @@ class Linear:
 
         best, least_loss = self._least_ridge, np.inf
         for ridge in self._least_ridge, *(size / len(raw.targets) for size in _RIDGES):
-            loss = in_folds(losses, partial(fit, ridge), raw, self._seed).mean()
+            loss = in_folds(losses, partial(fit, ridge), raw, count=_FOLDS, seed=self._seed).mean()
             if loss >= least_loss:
                 break
             best, least_loss = ridge, loss

@@ -15,19 +15,19 @@ from .comparison import yardstick_for
 from .held_out import ThreatenedRows
 from .outcomes import log_losses
 
-_FOLDS = 3
-
 
 Terms = Callable[[BaseEstimator, ThreatenedRows], Array]
 """A term for each of some held-out rows. Their mean is a model's figure, and their spread gives its standard error."""
 
 
-def in_folds(terms: Terms, fit: Callable[[Mask], BaseEstimator], rows: ThreatenedRows, seed: int) -> Array:
-    """The terms of every held-out row, from a model that `fit` made of the other rows."""
-    folds = held_out_folds(rows.targets, _FOLDS, np.random.default_rng(seed))
+def in_folds(
+    terms: Terms, fit: Callable[[Mask], BaseEstimator], rows: ThreatenedRows, *, count: int, seed: int
+) -> Array:
+    """The terms of every row of `count` folds, from a model that `fit` made of the other rows."""
+    folds = held_out_folds(rows.targets, count, np.random.default_rng(seed))
     if rows.table.classes:  # Every model has to see every class.
         folds = [fold & pd.Series(rows.targets).duplicated(keep=False).to_numpy() for fold in folds]
-    return np.concatenate([terms(fit(~fold), rows.take(fold)) for fold in folds])
+    return np.concatenate([terms(fit(~fold), rows.take(fold)) for fold in folds if fold.any()])
 
 
 def misranked(model: BaseEstimator, held: ThreatenedRows) -> Array:
