@@ -7,6 +7,9 @@ from typing import Any
 
 import click
 
+Decorator = Callable[[Any], Any]
+"""What `click.option` gives."""
+
 COUNT = click.IntRange(min=1)
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ",", None: None}
@@ -25,11 +28,11 @@ def _decimal(context: click.Context, option: click.Parameter, value: str | None)
     return _DECIMAL_MARKS[value]
 
 
-def compose(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def compose(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
-def out_option(command: str, files: str) -> Callable[[Any], Any]:
+def out_option(command: str, files: str) -> Decorator:
     folder = click.Path(file_okay=False, path_type=Path)
     return click.option("--out", metavar="DIR", type=folder, default=f"out/{command}", help=f"Where to write {files}.")
 

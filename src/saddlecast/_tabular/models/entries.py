@@ -38,9 +38,9 @@ def numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def labels(name: str, value: Any, *, at_least: int) -> tuple[str, ...]:
+def labels(name: str, value: object, *, at_least: int) -> tuple[str, ...]:
     """A list of different texts."""
-    texts = isinstance(value, list) and all(isinstance(label, str) for label in value)
-    if not texts or len(value) < at_least or len(set(value)) < len(value):
+    listed = value if isinstance(value, list) else [None]
+    if not all(isinstance(label, str) for label in listed) or not at_least <= len(set(listed)) == len(listed):
         raise ValueError(f"{name} should be a list of {at_least} or more different texts.")
-    return tuple(value)
+    return tuple(listed)

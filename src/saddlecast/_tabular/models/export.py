@@ -5,10 +5,9 @@ Boosted trees are written as they are. A linear model becomes one tree for each 
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,7 +60,7 @@ class _Split:
 @dataclass(frozen=True, kw_only=True)
 class _Columns:
     names: list[str]
-    spellings: Mapping[int, list[list[Any]]]
+    spellings: Mapping[int, list[list[Hashable]]]
     """For each category, its labels in one spelling or more. LightGBM numbers them straight through."""
 
 
@@ -217,13 +216,13 @@ def _tree(root: _Leaf | _Split, columns: _Columns) -> dict[str, object]:
     return entries | {"is_linear": 0, "shrinkage": 1}
 
 
-def _bitset(codes: Sequence[int], spellings: list[list[Any]]) -> list[int]:
+def _bitset(codes: Sequence[int], spellings: list[list[Hashable]]) -> list[int]:
     """The codes in every spelling, as words of 32 bits."""
     left = np.tile(np.isin(np.arange(len(spellings[0])), codes), len(spellings))
     return np.packbits(np.pad(left, (0, -len(left) % _WORD)), bitorder="little").view("<u4").tolist()
 
 
-def _feature_info(spellings: list[list[Any]] | None) -> str:
+def _feature_info(spellings: list[list[Hashable]] | None) -> str:
     """A category's codes, or a number's range. Prediction does not read them."""
     return "[-1e+300:1e+300]" if spellings is None else ":".join(map(str, range(-1, sum(map(len, spellings)))))
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from saddlecast._core.checks import Array
 from saddlecast._io.tables.table import Examples
 from saddlecast._tabular.models.linear.path import radius_path
+from saddlecast._tabular.models.linear.stored import LinearModel
 
 from .baselines import ordinary_model, stratified_ranks
 from .held_out import HeldOut, ThreatenedRows
@@ -75,7 +76,7 @@ class Comparison:
         return self.robust.errors.attacked > 1.02 * other.errors.attacked + 2 * other.standard_errors.attacked
 
 
-def yardstick_for(model: Any, targets: np.ndarray) -> Yardstick:
+def yardstick_for(model: BaseEstimator, targets: np.ndarray) -> Yardstick:
     """Class weights or a threshold say that plain accuracy is not the aim, so they make the errors balanced."""
     if not is_classifier(model):
         return Yardstick(targets=targets, classes=None, balanced=False)
@@ -90,7 +91,11 @@ def tuning_sample(training: Examples, classify: bool, rng: np.random.Generator) 
 
 
 def compare(
-    model: Any, training: Examples, held_out: HeldOut, rng: np.random.Generator, ordinary: Any = None
+    model: LinearModel,
+    training: Examples,
+    held_out: HeldOut,
+    rng: np.random.Generator,
+    ordinary: BaseEstimator | None = None,
 ) -> Comparison:
     """Set a linear model that withstands a norm against an ordinary one, by default cross-validated on `training`."""
     yardstick = yardstick_for(model, held_out.examples.targets)

@@ -31,7 +31,7 @@ _FOLDS = 3
 class Contender(Protocol):
     """Its models are as `as_pipeline` takes them. `rows` marks the table's rows that a model may see."""
 
-    model: Any
+    model: BaseEstimator
     """Robust, and fitted to all of the rows."""
     notes: list[str]
 

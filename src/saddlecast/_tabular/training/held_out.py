@@ -15,6 +15,7 @@ from saddlecast._io.tables.table import Examples
 from saddlecast._tabular.audit.auditing import audit
 from saddlecast._tabular.audit.result import Audit
 from saddlecast._tabular.models.linear.evaluation import attack, robust_error
+from saddlecast._tabular.models.linear.stored import LinearModel
 from saddlecast._tabular.models.model_file import as_pipeline
 from saddlecast._tabular.threats.tables import TrainingTable
 
@@ -29,14 +30,14 @@ class HeldOut:
     """Rows whose features are attacked as `trained`, a robust model, expects."""
 
     examples: Examples
-    trained: Any
+    trained: LinearModel
 
-    def predictions(self, model: Any) -> tuple[np.ndarray, np.ndarray]:
+    def predictions(self, model: BaseEstimator) -> tuple[np.ndarray, np.ndarray]:
         """A linear model's predictions, clean and attacked."""
         worst = attack(model, *self.examples, radius=self.trained.radius_, **self._attack())
         return model.predict(self.examples.features), model.predict(worst)
 
-    def errors(self, model: Any, radii: Array, weights: Array | None) -> Array:
+    def errors(self, model: BaseEstimator, radii: Array, weights: Array | None) -> Array:
         """Its error rate or root mean squared error at each radius."""
         errors = robust_error(model, *self.examples, radius=radii, sample_weight=weights, **self._attack())
         return errors if is_classifier(model) else np.sqrt(errors)

@@ -6,6 +6,9 @@ from typing import Any
 
 from saddlecast._core.checks import choice, real
 
+ByClass = Mapping[Any, float]
+"""A number for some classes, under their labels."""
+
 _FOR_LINEAR = {"ridge": "auto", "multi_class": None, "solver": "exact"}
 
 
@@ -18,8 +21,8 @@ class Settings:
     norm: str | None = None
     ridge: float | str = "auto"
     multi_class: str | None = None
-    class_weight: Mapping[Any, float] | str | None = None
-    threshold: Mapping[Any, float] | float | None = None
+    class_weight: ByClass | str | None = None
+    threshold: ByClass | float | None = None
     solver: str = "exact"
     tol: float = 1e-6
     epochs: int | str = "auto"

@@ -18,6 +18,7 @@ from saddlecast._tabular.threats.tables import open_training_table
 
 from . import verdict as training_verdict
 from .outcomes import ProbabilityFigures
+from .settings import ByClass
 from .training import TableFit, train
 
 FILES = ("model.json", "report.html")
@@ -108,8 +109,8 @@ def train_table(
     norm: str | None = None,
     ridge: float | str = "auto",
     multi_class: str | None = None,
-    class_weight: Mapping[Any, float] | str | None = None,
-    threshold: Mapping[Any, float] | float | None = None,
+    class_weight: ByClass | str | None = None,
+    threshold: ByClass | float | None = None,
     solver: str = "exact",
     tol: float = 1e-6,
     epochs: int | str = "auto",

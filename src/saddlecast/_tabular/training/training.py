@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 
 from saddlecast._core.checks import require_memory
@@ -42,7 +42,7 @@ class TableFit:
     """A model to store, and what is known about it."""
 
     table: TrainingTable
-    model: Any
+    model: BaseEstimator
     comparison: Comparison | None
     """Of the model itself if it was streamed, and otherwise of a refit without the held-out rows."""
     on_training_rows: ClassificationMetrics | None

@@ -15,7 +15,6 @@ from .comparison import yardstick_for
 from .held_out import ThreatenedRows
 from .outcomes import log_losses
 
-
 Terms = Callable[[BaseEstimator, ThreatenedRows], Array]
 """A term for each of some held-out rows. Their mean is a model's figure, and their spread gives its standard error."""
 

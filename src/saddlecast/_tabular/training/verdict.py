@@ -110,10 +110,9 @@ def named_outcomes(fit: TableFit, comparison: Comparison) -> dict[str, Outcome]:
     if len(comparison.kinds) > 1:
         outcomes = {}
         for kind in sorted(comparison.kinds, key=lambda kind: kind != fit.kind):
-            outcomes[f"Robust {KIND_NAMES[kind]}{' (chosen)' if kind == fit.kind else ''}"] = comparison.kinds[
-                kind
-            ].robust
-            outcomes[f"Ordinary {KIND_NAMES[kind]}"] = comparison.kinds[kind].ordinary
+            name, mark = KIND_NAMES[kind], " (chosen)" if kind == fit.kind else ""
+            outcomes[f"Robust {name}{mark}"] = comparison.kinds[kind].robust
+            outcomes[f"Ordinary {name}"] = comparison.kinds[kind].ordinary
         without = f"{KIND_NAMES[fit.kind].capitalize()} without the attacked columns"
     if comparison.without:
         outcomes[without] = comparison.without

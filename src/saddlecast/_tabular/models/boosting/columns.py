@@ -1,7 +1,6 @@
 """The step before boosted trees in a stored model's pipeline."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,10 +24,10 @@ class TableColumns(TableEncoder):
         for batch, kept in check_new_rows(source, self.columns, missing, hint, copy=copy, unseen_effect=unseen):
             yield batch, pd.DataFrame({role.name: _cells(role, batch) for role in self.columns}), kept
 
-    def _joined(self, parts: list[Any]) -> pd.DataFrame:
+    def _joined(self, parts: list[pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(parts, ignore_index=True)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """The columns' own names."""
         return self.feature_names_in_
 

@@ -54,7 +54,7 @@ class BoostedModel(BaseEstimator, ABC):
     learning_rate: float = 0.08
     n_jobs: int | None = -1
     progress: bool = True
-    random_state: Any = 0
+    random_state: int | np.random.RandomState | None = 0
 
     norm_ = "linf"
 
@@ -87,17 +87,18 @@ class BoostedModel(BaseEstimator, ABC):
         frame = self._frame(X, reset=True)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        y = column_or_1d(y, warn=True)
-        assert_all_finite(y, input_name="y")
-        check_consistent_length(frame, y)
+        true = column_or_1d(y, warn=True)
+        assert_all_finite(true, input_name="y")
+        check_consistent_length(frame, true)
         require_memory("Boosting", 12.0 * frame.size, "Use fewer rows.")
         names = list(X.columns) if hasattr(X, "columns") else frame.shape[1]
         labels = find_labels(frame, names, self.threat)
         attack = BoxAttack.of(self.threat, names, labels)
         if self.threat is not None and check_units:
             attack.refuse_scaled_columns(frame)
-        targets = self._targets(y, _evidence(row_weights(sample_weight, len(y))))
-        attacking = attacking_rows(self.threat and self.threat.attackers, y, getattr(self, "classes_", None))
+        targets = self._targets(true, _evidence(row_weights(sample_weight, len(true))))
+        attackers = None if self.threat is None else self.threat.attackers
+        attacking = attacking_rows(attackers, true, getattr(self, "classes_", None))
         kept = targets.weights > 0
         boxes = Boxes.of(attack.reaches(frame if kept.all() else frame[kept], labels, radius, attacking[kept]))
         rows = Rows(boxes, targets.objective.take(kept), targets.weights[kept])

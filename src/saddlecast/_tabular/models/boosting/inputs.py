@@ -1,8 +1,8 @@
 """A user's rows as one matrix of numbers and label codes, and each cell's reach under the attack."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from saddlecast._tabular.threats import Amount, Move, Switch, Threat, resolve
 from saddlecast._tabular.threats.resolved import positions
 
 Mask = NDArray[np.bool_]
-KnownLabels = Mapping[int, tuple[Any, ...]]
+KnownLabels = Mapping[int, tuple[Hashable, ...]]
 """For each category by position, its labels in the order of their codes."""
 
 
@@ -27,7 +27,8 @@ class Interval(NamedTuple):
     upper: Array
 
 
-class Labels(NamedTuple):
+@dataclass(frozen=True)
+class Labels:
     """A category's codes, with NaN for missing, and the codes that the `attacking` rows may take instead."""
 
     values: Array
@@ -36,7 +37,7 @@ class Labels(NamedTuple):
     attacking: Mask
 
 
-def find_labels(frame: pd.DataFrame, names: list[Any] | int, threat: Threat | None) -> KnownLabels:
+def find_labels(frame: pd.DataFrame, names: list[Hashable] | int, threat: Threat | None) -> KnownLabels:
     """A column is a category if it holds anything but numbers, or if the threat switches its labels."""
     rules = {} if threat is None else {j: threat._rules[name] for j, name in positions(threat, names).items()}
     labels = {}
@@ -59,7 +60,7 @@ def as_matrix(frame: pd.DataFrame, labels: KnownLabels) -> Array:
     return matrix
 
 
-def _values(cells: pd.Series, labels: tuple[Any, ...] | None) -> Array:
+def _values(cells: pd.Series, labels: tuple[Hashable, ...] | None) -> Array:
     if labels is not None:
         found, distinct = pd.factorize(cells)
         codes = pd.Index(labels, dtype=object).get_indexer(distinct.astype(object))
@@ -82,7 +83,7 @@ class BoxAttack:
     """The codes that a category may take."""
 
     @classmethod
-    def of(cls, threat: Threat | None, names: list[Any] | int, labels: KnownLabels) -> Self:
+    def of(cls, threat: Threat | None, names: list[Hashable] | int, labels: KnownLabels) -> Self:
         """`names` are the columns', or their number. With no threat, every column of numbers moves by 1."""
         if threat is None:
             width = names if isinstance(names, int) else len(names)

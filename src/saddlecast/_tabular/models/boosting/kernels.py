@@ -119,7 +119,7 @@ def update_histograms(
         if summed[node]:
             histograms[node, low:high] = 0.0
 
-    def add(row: int, node: int, sign: float) -> None:
+    def add(row: int, node: np.int64, sign: float) -> None:
         gradient, curvature = sign * terms[GRADIENT, row], sign * terms[CURVATURE, row]
         weight = sign * terms[WEIGHT, row]
         bins = cells[row]
@@ -130,13 +130,13 @@ def update_histograms(
             _add_to_bin(histograms, position, gradient, curvature, weight)
 
     for row in range(len(now)):
-        node = np.int64(now[row])
-        parent = node // 2 if node >= first_node else node
+        here = np.int64(now[row])
+        parent = here // 2 if here >= first_node else here
         if level > 0 and parent != before[row]:
             add(row, np.int64(before[row]), -1.0)
             add(row, parent, 1.0)
-        if summed[node]:
-            add(row, node, 1.0)
+        if summed[here]:
+            add(row, here, 1.0)
     for node in range(max(first_node, 2), 2 * first_node):
         if summed[node]:
             for position in range(low, high):

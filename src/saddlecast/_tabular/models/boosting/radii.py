@@ -5,7 +5,7 @@ worst leaves together would change the class. One attack may not reach them all,
 """
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def _radii(trees: TreeEnsemble, matrix: Array, scores: Array, freedom: _Freedom)
         bounds = scores[row].copy()
         predicted = bounds.argmax()
         # A radius of −1 stands for the row's own path, so every tree finds its own leaf before any other.
-        branches = [(-1.0, tree, np.int64(root)) for tree, root in enumerate(trees.roots)]
+        branches: list[tuple[float, int, Any]] = [(-1.0, tree, np.int64(root)) for tree, root in enumerate(trees.roots)]
         while branches:
             radius, tree, node = heapq.heappop(branches)
             while trees.feature[node] != LEAF:
