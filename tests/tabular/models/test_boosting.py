@@ -111,6 +111,7 @@ def test_deep_cuts_are_found_from_the_rows_that_stand_in_each_node():
         assert nodes.weight[2 * node : 2 * node + 2].sum() == pytest.approx((seen[2] == node).sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_under_attack_it_beats_ordinary_boosting_and_its_robust_score_is_the_worst_over_all_moves(classes):
     (X, score), (new, new_score) = table(0, 1200), table(1, 300)

@@ -170,6 +170,7 @@ def test_a_failure_while_writing_leaves_the_earlier_run_whole(trained, folder, m
 def test_without_a_threat_boosting_meets_the_radius_in_deviations_and_gaps_filled_by_the_mean_teach_nothing():
     table, risk = people(200)
     table = table.assign(y=risk + 9 * (table.index % 4 == 0), age=table.age.mask(table.index % 4 == 0) / 7)
+    table["zone"] *= 1e19  # Whole, but too large for an integer type.
     result = sc.train_table(table, target="y", model="boosting", radius=0.1, missing="mean", holdout=0)
     assert f"age may rise or fall by up to {0.1 * table.age.std(ddof=0):.6f}"[:-1] in str(result)
     with pytest.warns(sc.SaddlecastWarning, match="Filled in"):

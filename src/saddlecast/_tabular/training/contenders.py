@@ -148,10 +148,13 @@ CONTENDERS: dict[str, type[Linear | Boosting]] = {"linear": Linear, "boosting": 
 
 
 def _for_trees(role: Role, cells: pd.Series) -> pd.Series:
-    """Gaps are filled unless the column has an indicator, since trees would otherwise learn from them."""
+    """Gaps are filled unless the column has an indicator, since trees would otherwise learn from them.
+
+    A column of whole numbers gets an integer type, by which the threat knows to keep it whole.
+    """
     if isinstance(role, Categories):
         labels = cells.astype(pd.CategoricalDtype(role.levels))
         return labels if role.indicator else labels.fillna(role.levels[int(np.argmax(role.shares))])
-    if not role.whole:
+    if not role.whole or cells.abs().max() >= 2**63:
         return cells if role.indicator else cells.fillna(role.mean)
     return (cells if role.indicator else cells.fillna(round(role.mean))).astype("Int64")
