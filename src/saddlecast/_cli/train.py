@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from saddlecast._io.run_folder import prepare_folder
+from saddlecast._tabular.models import KIND_NAMES
 
 from ._options import COUNT, out_option, table_options
 
@@ -55,7 +56,7 @@ def _by_class(context: click.Context, option: click.Parameter, values: tuple[str
 )
 @click.option(
     "--model",
-    type=click.Choice(["auto", "linear", "boosting"]),
+    type=click.Choice(["auto", *KIND_NAMES]),
     default="auto",
     help="Under a threat, auto takes whichever does better on held-out folds. Without one it is linear.",
 )

@@ -53,15 +53,9 @@ class Gains:
     training: Array
     gain_error: Array
     by_folds: bool
-    remark: str = ""
-    """What the reader must know first."""
 
     @property
     def sentence(self) -> str:
-        return f"{self.remark} {self._finding}".strip()
-
-    @property
-    def _finding(self) -> str:
         gains = self.new[0] - self.new
         if gains[-1] + self.gain_error[-1] <= _NEGLIGIBLE * self.new[0]:
             most = self._amount(max(gains[-1], 0.0) + 2 * self.gain_error[-1]) + self._unit

@@ -101,7 +101,12 @@ def test_the_command_reports_every_rival_and_its_file_predicts_and_is_audited_ex
     )
     assert result.exit_code == 0, result.stderr
     page = Path("out/train/report.html").read_text(encoding="utf-8")
-    for words in "Robust boosting (chosen)", "Robust linear model", "Ordinary boosting", "without the attacked columns":
+    for words in (
+        "Robust model (boosting)",
+        "Linear model, robust",
+        "Ordinary model (boosting)",
+        "without the attacked columns",
+    ):
         assert words in result.stdout
         assert words in page
     assert "pay, <b>" not in page

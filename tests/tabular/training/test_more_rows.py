@@ -8,10 +8,10 @@ from sklearn.base import clone
 from sklearn.metrics import balanced_accuracy_score
 
 import saddlecast as sc
-from saddlecast._io.more_rows import MEMORISED, SEPARABLE, TOO_FEW, Gains
+from saddlecast._io.more_rows import MEMORISED, SEPARABLE, TOO_FEW
 from saddlecast._io.tables.table import Examples
 from saddlecast._tabular.models.decisions import ThresholdClassifier
-from saddlecast._tabular.training.more_rows import beside_trees, more_rows
+from saddlecast._tabular.training.more_rows import more_rows
 
 
 def draw(n, d, seed, *, classes=2):
@@ -76,10 +76,3 @@ def test_it_says_why_there_is_no_estimate():
     assert (
         "multinomial" in estimate(sc.AdversarialClassifier(0.1, multi_class="ovr"), draw(90, 2, 1, classes=3)).sentence
     )
-
-
-def test_an_estimate_beside_trees_says_whose_it_is():
-    linear = estimate(sc.AdversarialClassifier(0.1), draw(200, 10, 1))
-    assert isinstance(linear, Gains)
-    assert "linear model's error rate" in beside_trees(linear).sentence
-    assert "made of trees" in beside_trees(None).sentence

@@ -1,18 +1,18 @@
 """The kinds of model that can be trained against a threat. Each is fitted to all rows, and again to some on request."""
 
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
+from saddlecast._core.checks import Array
 from saddlecast._io.tables.encoding import Categories, Role
 from saddlecast._io.tables.sources.base import Mask
 from saddlecast._io.tables.table import Examples
 from saddlecast._tabular.models.boosting.estimators import AdversarialBoostingClassifier, AdversarialBoostingRegressor
 from saddlecast._tabular.models.decisions import class_weights, second_class_threshold
-from saddlecast._tabular.models.linear.stored import LinearModel
+from saddlecast._tabular.models.linear.evaluation import attack
 from saddlecast._tabular.threats import refuse_norm
 
 from . import linear_model
@@ -20,7 +20,7 @@ from .baselines import model_without, ordinary_model
 from .comparison import tuning_sample
 from .held_out import ThreatenedRows
 from .settings import Settings
-from .validation import in_folds, losses
+from .validation import folds_of, losses
 
 _RIDGES = 8, 40, 200, 1000  # Times 1/rows: normal priors on the scaled weights, with deviations from 0.35 to 0.03.
 _ROWS_A_FEATURE = 1000  # Heuristic: with more, no such prior makes a difference.
@@ -53,7 +53,6 @@ class Linear:
 
     def __init__(self, rows: ThreatenedRows, settings: Settings) -> None:
         self._table = table = rows.table
-        self._rows = rows
         self._seed = settings.seed
         self._rng = np.random.default_rng(settings.seed)
         self.model = linear_model.estimator(table, settings)
@@ -83,14 +82,19 @@ class Linear:
 
     def _best_ridge(self, rows: Mask) -> float:
         """Raise the ridge for as long as that lowers the worst-case loss in folds of these rows."""
-        examples, raw = self.examples.take(rows), self._rows.take(rows)
+        examples, classify = self.examples.take(rows), bool(self._table.classes)
+        folds = folds_of(examples.targets, classify=classify, count=_FOLDS, seed=self._seed)
 
-        def fit(ridge: float, seen: Mask) -> LinearModel:
-            return clone(self.model).set_params(ridge=ridge, tol=_TRIAL_GAP).fit(*examples.take(seen))
+        def terms(ridge: float, fold: Mask) -> Array:
+            model = clone(self.model).set_params(ridge=ridge, tol=_TRIAL_GAP).fit(*examples.take(~fold))
+            worst = attack(model, *examples.take(fold))
+            return losses(
+                model, model.predict_proba(worst) if classify else model.predict(worst), examples.targets[fold]
+            )
 
         best, least_loss = self._least_ridge, np.inf
-        for ridge in self._least_ridge, *(size / len(raw.targets) for size in _RIDGES):
-            loss = in_folds(losses, partial(fit, ridge), raw, count=_FOLDS, seed=self._seed).mean()
+        for ridge in self._least_ridge, *(size / len(examples.targets) for size in _RIDGES):
+            loss = np.concatenate([terms(ridge, fold) for fold in folds]).mean()
             if loss >= least_loss:
                 break
             best, least_loss = ridge, loss

@@ -1,6 +1,6 @@
 """What more rows would gain for a table's linear model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logit
@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from saddlecast._core.checks import Array
 from saddlecast._core.outcome import Status
-from saddlecast._io.more_rows import Gains, MoreRows, NoEstimate
+from saddlecast._io.more_rows import MoreRows, NoEstimate
 from saddlecast._io.tables.table import Examples
 from saddlecast._norms import as_norm
 from saddlecast._solvers.design.matrix import Indices, Mask
@@ -20,7 +20,7 @@ from saddlecast._tabular.models.linear.attacks import ThreatAttack
 from saddlecast._tabular.models.linear.stored import LinearModel
 from saddlecast._tabular.threats import attacking_rows
 
-_OF_TREES = NoEstimate("What more rows would gain is estimated only for a linear model, and this one is made of trees.")
+OF_TREES = NoEstimate("What more rows would gain is estimated only for a linear model, and this one is made of trees.")
 _OF_ONE_AGAINST_THE_REST = NoEstimate(
     "What more rows would gain is estimated for a multinomial model, and this one fits each class against the rest."
 )
@@ -63,13 +63,6 @@ def more_rows(model: LinearModel, examples: Examples, *, rows: int, seed: int) -
     return summarise(
         task, coefficients, rows=rows, measure=measure if len(classes) else Measure.ROOT_MEAN_SQUARE, seed=seed
     )
-
-
-def beside_trees(of_linear_model: MoreRows | None) -> MoreRows:
-    """What to say when boosted trees were chosen: the linear model's estimate under its own name, if there is one."""
-    if not isinstance(of_linear_model, Gains):
-        return _OF_TREES
-    return replace(of_linear_model, name=f"linear model's {of_linear_model.name}", remark=_OF_TREES.sentence)
 
 
 def _task(model: LinearModel, examples: Examples, classes: np.ndarray) -> Task:

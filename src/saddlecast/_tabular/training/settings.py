@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from saddlecast._core.checks import choice, real
+from saddlecast._tabular.models import KIND_NAMES
 
 ByClass = Mapping[Any, float]
 """A number for some classes, under their labels."""
@@ -30,7 +31,7 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        choice("model", self.model, ("auto", "linear", "boosting"))
+        choice("model", self.model, ("auto", *KIND_NAMES))
         real("holdout", self.holdout, low=0, high=1)
         if self.model == "boosting" and self.linear_flag:
             raise ValueError(f"{self.linear_flag} is for the linear model, so it cannot go with --model boosting.")

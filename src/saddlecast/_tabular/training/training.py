@@ -1,7 +1,6 @@
 """Trains a robust model on a table, and measures it on rows that it has not seen."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,7 +28,7 @@ from .choosing import FEWEST_ROWS_TO_CHOOSE, Choice, choose
 from .comparison import FEWEST_ROWS, Comparison, compare
 from .contenders import CONTENDERS, Contender, Linear
 from .held_out import HeldOut, ThreatenedRows
-from .more_rows import beside_trees, more_rows
+from .more_rows import OF_TREES, more_rows
 from .rivals import compare_under_threat
 from .settings import Settings
 from .sparse_rows import SparseHeldOut
@@ -77,8 +76,8 @@ def train(table: TrainingTable, **options: Any) -> TableFit:
         fit.doubts.append("There are too few rows to hold some out, so the model's error has not been measured.")
     if fit.comparison and not all(outcome.proved for outcome in fit.comparison.outcomes):
         fit.doubts.append(
-            "An audit ran out of time before it had proved every row's worst case, so an attacked figure may be too "
-            "good. `saddlecast audit` on new rows gives a proved bound."
+            "Not every row's worst case was proved for every model in the comparison, so an attacked figure may be "
+            "too good. `saddlecast audit` on new rows takes longer over it, and says what it has proved."
         )
     fit.model.training_record_ = TrainingRecord(table.row_count, held_out=_held_out_figures(fit.comparison))
     return fit
@@ -140,17 +139,15 @@ def _under_threat(table: TrainingTable, settings: Settings) -> TableFit:
         on_training_rows=own,
         doubts=winner.doubts(),
         notes=[*notes, *winner.notes, *_note_on_gaps(table)],
-        more_rows=None if held is None else _more_rows_under_threat(contenders, chosen, settings.seed),
+        more_rows=None if held is None else _more_rows_for(winner, settings.seed),
         choice=choice,
     )
 
 
-def _more_rows_under_threat(contenders: Mapping[str, Contender], chosen: str, seed: int) -> MoreRows:
-    linear = contenders.get("linear")
-    if not isinstance(linear, Linear):
-        return beside_trees(None)
-    estimate = more_rows(linear.model, linear.examples, rows=len(linear.examples.targets), seed=seed)
-    return estimate if chosen == "linear" else beside_trees(estimate)
+def _more_rows_for(winner: Contender, seed: int) -> MoreRows:
+    if not isinstance(winner, Linear):
+        return OF_TREES
+    return more_rows(winner.model, winner.examples, rows=len(winner.examples.targets), seed=seed)
 
 
 def _why_only_linear(table: TrainingTable, settings: Settings) -> str:

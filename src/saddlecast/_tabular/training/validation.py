@@ -1,39 +1,27 @@
-"""A model's worst-case figures on held-out folds, under the exact audit."""
+"""A model's worst-case figures on held-out folds.
 
-from collections.abc import Callable
+A figure is given as a term for each row. The terms' mean is the figure, and their spread gives its standard error.
+"""
 
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 
 from saddlecast._core.checks import Array
 from saddlecast._io.tables.sources.base import Mask
 from saddlecast._tabular.models.folds import held_out_folds
 
 from .comparison import yardstick_for
-from .held_out import ThreatenedRows
 from .outcomes import log_losses
 
-Terms = Callable[[BaseEstimator, ThreatenedRows], Array]
-"""A term for each of some held-out rows. Their mean is a model's figure, and their spread gives its standard error."""
 
-
-def in_folds(
-    terms: Terms, fit: Callable[[Mask], BaseEstimator], rows: ThreatenedRows, *, count: int, seed: int
-) -> Array:
-    """The terms of every row of `count` folds, from a model that `fit` made of the other rows."""
-    folds = held_out_folds(rows.targets, count, np.random.default_rng(seed))
-    if rows.table.classes:  # Every model has to see every class.
-        folds = [fold & pd.Series(rows.targets).duplicated(keep=False).to_numpy() for fold in folds]
-    return np.concatenate([terms(fit(~fold), rows.take(fold)) for fold in folds if fold.any()])
-
-
-def misranked(model: BaseEstimator, held: ThreatenedRows) -> Array:
-    """Terms of 1 − the worst-case AUC of two classes."""
-    probabilities = held.predictions(model, model.radius_).probabilities
-    assert probabilities is not None
-    return 1 - auc_terms(probabilities.attacked[:, 1], held.targets == model.classes_[1])
+def folds_of(targets: np.ndarray, *, classify: bool, count: int, seed: int) -> list[Mask]:
+    """`held_out_folds` that leave every class among the other rows."""
+    folds = held_out_folds(targets, count, np.random.default_rng(seed))
+    if classify:
+        folds = [fold & pd.Series(targets).duplicated(keep=False).to_numpy() for fold in folds]
+    return [fold for fold in folds if fold.any()]
 
 
 def auc_terms(scores: Array, positive: Mask) -> Array:
@@ -50,11 +38,10 @@ def auc_terms(scores: Array, positive: Mask) -> Array:
     return auc + (right - auc) / np.where(positive, positive.mean(), 1 - positive.mean())
 
 
-def losses(model: BaseEstimator, held: ThreatenedRows) -> Array:
-    """Each row's worst log-loss, times its class's weight, or its worst squared error."""
-    found = held.predictions(model, model.radius_)
-    if found.probabilities is None:
-        return (found.values.attacked - held.targets) ** 2
-    yardstick = yardstick_for(model, held.targets)
+def losses(model: BaseEstimator, answers: Array, targets: np.ndarray) -> Array:
+    """Each row's squared error or, from a classifier's probabilities, its log-loss times its class's weight."""
+    if not is_classifier(model):
+        return (answers - targets) ** 2
+    yardstick = yardstick_for(model, targets)
     weights = yardstick.training_weights
-    return weights / weights.mean() * log_losses(found.probabilities.attacked, yardstick.codes)
+    return weights / weights.mean() * log_losses(answers, yardstick.codes)

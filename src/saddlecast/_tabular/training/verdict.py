@@ -7,12 +7,11 @@ from saddlecast._core.phrases import listing, plural
 from saddlecast._io.page import TextTable
 from saddlecast._norms import as_norm
 from saddlecast._tabular.audit.report_blocks import class_table, missed_classes, number, percent, threat_clause
+from saddlecast._tabular.models import KIND_NAMES
 
 from .comparison import Comparison
 from .outcomes import Outcome, Pair
 from .training import TableFit
-
-KIND_NAMES = {"linear": "linear model", "boosting": "boosting"}
 
 
 def summary(fit: TableFit) -> str:
@@ -105,17 +104,14 @@ def ordinary_name(fit: TableFit) -> str:
 
 def named_outcomes(fit: TableFit, comparison: Comparison) -> dict[str, Outcome]:
     """Every model that was measured, under the name that tables give it."""
-    outcomes = {"Robust model": comparison.robust, "Ordinary model": comparison.ordinary}
-    without = "Ordinary, without the attacked columns"
-    if len(comparison.kinds) > 1:
-        outcomes = {}
-        for kind in sorted(comparison.kinds, key=lambda kind: kind != fit.kind):
-            name, mark = KIND_NAMES[kind], " (chosen)" if kind == fit.kind else ""
-            outcomes[f"Robust {name}{mark}"] = comparison.kinds[kind].robust
-            outcomes[f"Ordinary {name}"] = comparison.kinds[kind].ordinary
-        without = f"{KIND_NAMES[fit.kind].capitalize()} without the attacked columns"
+    own = f" ({fit.kind})" if fit.choice else ""
+    outcomes = {f"Robust model{own}": comparison.robust, f"Ordinary model{own}": comparison.ordinary}
+    for kind, rivals in comparison.kinds.items():
+        if kind != fit.kind:
+            name = KIND_NAMES[kind].capitalize()
+            outcomes |= {f"{name}, robust": rivals.robust, f"{name}, ordinary": rivals.ordinary}
     if comparison.without:
-        outcomes[without] = comparison.without
+        outcomes["Ordinary, without the attacked columns"] = comparison.without
     return outcomes | {f"Always {constant_name(fit)}": comparison.constant}
 
 
@@ -150,9 +146,7 @@ def verdict(fit: TableFit) -> str:
     price = f"costs {_gap(fit, cost)}" if cost > 0 else "costs nothing"
     sentences = [effect, f"On honest rows, robustness {price}.", difference(fit, comparison)]
     if fit.choice:
-        sentences.append(
-            f"Both are {'boosted trees' if fit.kind == 'boosting' else 'linear'}, as held-out folds chose."
-        )
+        sentences.append(f"Held-out folds chose the kind of both: {KIND_NAMES[fit.kind]}.")
     return " ".join([*sentences, *shortfalls(fit)])
 
 
