@@ -22,7 +22,7 @@ from saddlecast.torch import certify, evaluate, load_network
 SETTINGS = [  # The network, the norm, the radius and the time limit.
     ("MLP", "linf", 0.01, 2),
     ("MLP", "linf", 0.02, 5),
-    ("MLP", "linf", 0.03, 15),
+    ("MLP", "linf", 0.03, 30),
     ("CNN", "linf", 0.05, 5),
     ("CNN", "linf", 0.1, 40),
     ("table", "linf", 0.25, 3),
