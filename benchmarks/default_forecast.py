@@ -147,7 +147,7 @@ def head():
 
 
 def real():
-    """Real tables, standardised, at radius 0.3, from the first step to t = 30."""
+    """Real tables, standardised, at radius 0.3, from the first step to t = 30. In brackets, gaps beyond noise."""
     cancer = datasets.load_breast_cancer(return_X_y=True)
     pixels, digits = datasets.load_digits(return_X_y=True)
     measures, progression = datasets.load_diabetes(return_X_y=True)
@@ -160,10 +160,12 @@ def real():
     ):
         problem = sc.Problem(sc.Samples(scale(features), targets), radius=0.3, loss=loss)
         settings = {"learning_rate": rate, "times": 30, "progress": False}
-        runs = sc.simulate(problem, runs=1000, seed=0, **settings)
+        runs = sc.simulate(problem, runs=2000, seed=0, **settings)
         seconds, forecast = cpu(lambda: sc.forecast(problem, **settings))  # noqa: B023
         ode, fit = (sc.forecast(one, method="ode", **settings) for one in (problem, sc.fit_gaussian(problem)))
-        gaps = ", ".join(f"{miss(one, runs).gap:.1%}" for one in (forecast, ode, fit))
+        gaps = ", ".join(
+            f"{miss(one, runs).gap:.1%} ({miss(one, runs).beyond_noise:.1%})" for one in (forecast, ode, fit)
+        )
         print(
             f"{name}, {loss}, γ = {rate}: default, ODE and fit are off by {gaps}. {seconds:.2f} s. {forecast.message}"
         )

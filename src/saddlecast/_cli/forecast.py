@@ -16,7 +16,7 @@ class _Size(click.FloatRange):
 
     name = "number"
 
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         if not math.isfinite(number := super().convert(value, param, ctx)):
             self.fail(f"{value} is not a finite number.", param, ctx)
         return number

@@ -133,6 +133,7 @@ def _two_classes(full):
         (sc.Problem(breast_cancer(), radius=0.3, loss="logistic"), 1e-3),
     ],
 )
+@pytest.mark.slow
 def test_a_horizon_of_a_trillion_ends_at_the_limit(problem, rtol):
     curves = ode_forecast(problem, learning_rate=0.3, times=1e12)
     assert_allclose(curves.adversarial_risk[-1], sc.limit(problem, learning_rate=0.3).adversarial_risk, rtol=rtol)

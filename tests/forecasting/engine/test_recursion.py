@@ -27,6 +27,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("case", "optimizer", "batch_size"), CASES, ids=lambda one: str(one)[:40])
+@pytest.mark.slow
 def test_forecasts_are_silent_and_near_real_runs(case, optimizer, batch_size):
     settings = {"optimizer": optimizer, "batch_size": batch_size, "steps": [0, 3, 30, 200]}
     curves, runs = ode_forecast(problem := named(*case), **settings), sc.simulate(problem, runs=40, seed=0, **settings)
@@ -170,6 +171,7 @@ def test_on_gaussian_data_a_long_run_ends_just_above_the_optimum(data, loss):
     assert 0 < run.excess[0, 0] < 0.01 * sc.optimum(problem).objective
 
 
+@pytest.mark.slow
 def test_a_plan_goes_into_a_pytorch_scheduler_and_beats_constant_rates(tmp_path):
     problem, settings = small_table("softmax", norm="linf"), {"epochs": 6, "batch_size": 16}
     schedule = sc.plan(problem, optimizer=AdamW(), shuffle=True, **settings)

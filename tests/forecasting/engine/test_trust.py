@@ -16,6 +16,7 @@ def one_hot(loss, d=30):
     return sc.Problem(sc.Samples(np.sqrt(d) * np.eye(d), targets), radius=0.1, ridge=0.01, loss=LOSSES[loss])
 
 
+@pytest.mark.slow
 def test_no_quiet_miss_and_few_false_alarms_on_awkward_tables():
     verdicts = [judge_forecast(seed, runs=100) for seed in range(2000, 2030)]
     far, near = [one for one in verdicts if one.beyond_noise > 0.05], [one for one in verdicts if one.gap < 0.02]

@@ -41,6 +41,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_demo(run):
     result = run("demo")
     assert (result.stderr, result.summary["sound"]) == ("", True)
@@ -54,6 +55,7 @@ def test_demo(run):
     assert set(re.findall(r'(?:src|href)="(\w*)', result.page)) == {"data"}
 
 
+@pytest.mark.slow
 def test_a_table_is_scaled_and_gets_a_safe_rate(run):
     result = run("forecast", *DIABETES, "--radius", 0.3, "--runs", 0, "--steps", 500, "--holdout", 0)
     rows = standardised(pd.read_csv(DIABETES[0]).drop(columns="sex").to_numpy())
@@ -63,6 +65,7 @@ def test_a_table_is_scaled_and_gets_a_safe_rate(run):
     assert result.summary["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_plan_is_compared_with_the_best_constant_rate_and_stored(run, tmp_path):
     result = run("forecast", *DIABETES, "--radius", 0.3, "--learning-rate", "planned", "--holdout", 0.2)
     final = result.summary["final"]
@@ -74,6 +77,7 @@ def test_a_plan_is_compared_with_the_best_constant_rate_and_stored(run, tmp_path
     assert again.summary["final"]["forecast"] == final["forecast"]
 
 
+@pytest.mark.slow
 def test_a_large_table_is_sampled_in_chunks(run, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(20_000, 20))).add_prefix("x")
@@ -97,10 +101,12 @@ def test_an_experiment_file_of_version_1(run):
 @pytest.mark.parametrize(
     "example", sorted({*EXAMPLES.glob("*.toml")} - {*EXAMPLES.glob("*-threat.toml")}), ids=lambda path: path.name
 )
+@pytest.mark.slow
 def test_the_examples_run(run, example):
     assert run("forecast", example, "--horizon", 0.2).summary["sound"]
 
 
+@pytest.mark.slow
 def test_repeated_options_make_a_sweep(run):
     wine = EXAMPLES / "wine.csv", "--target", pd.read_csv(EXAMPLES / "wine.csv").columns[-1]
     assert "--positive" in run("forecast", *wine, "--radius", 0.1, "--loss", "hinge", status=2).stderr
@@ -110,6 +116,7 @@ def test_repeated_options_make_a_sweep(run):
     assert set(result.curves["source"]) == {"forecast", "simulation"}
 
 
+@pytest.mark.slow
 def test_the_verdict_sees_a_theory_whose_accuracy_alone_is_off(run, tmp_path):
     rng = np.random.default_rng(0)
     category = rng.integers(50, size=400)
@@ -123,6 +130,7 @@ def test_the_verdict_sees_a_theory_whose_accuracy_alone_is_off(run, tmp_path):
     assert default.curves["standard_error_accuracy"].max() <= 0.01
 
 
+@pytest.mark.slow
 def test_a_rate_is_shown_in_both_units(run):
     flags = "--radius 0.3 --steps 20 --runs 0 --learning-rate 0.01"
     assert "γ = 0.01, which is lr = γ/d = 0.00111" in run("forecast", *DIABETES, *flags.split()).stdout
@@ -130,6 +138,7 @@ def test_a_rate_is_shown_in_both_units(run):
     assert "lr = 0.01 a step, as in PyTorch, which is γ = d·lr = 0.09" in with_momentum.stdout
 
 
+@pytest.mark.slow
 def test_training_may_see_another_attack_than_the_measured_one(run):
     flags = "--radius 0.3 --steps 200 --runs 0 --learning-rate 0.2 --holdout 0"
     robust = run("forecast", *DIABETES, *flags.split()).summary["final"]["forecast"]
@@ -147,6 +156,7 @@ def test_the_results_never_replace_the_table(run, tmp_path):
 
 
 @pytest.mark.parametrize("question", [sc.forecast, functools.partial(sc.simulate, runs=4, seed=0)])
+@pytest.mark.slow
 def test_curves_save_what_the_command_writes(question, tmp_path):
     curves = question(power_law(20), learning_rate=lambda t: 0.3, steps=[0, 10, 40])
     curves.save(tmp_path)
@@ -156,6 +166,7 @@ def test_curves_save_what_the_command_writes(question, tmp_path):
     assert "for 40 steps" in json.loads((tmp_path / "summary.json").read_text(encoding="utf-8"))["verdict"]
 
 
+@pytest.mark.slow
 def test_divergence_is_reported_with_status_1(run):
     result = run("forecast", *DIABETES, "--radius", 0.3, "--learning-rate", 30, status=1)
     assert (result.summary["status"], result.summary["sound"]) == ("diverged", False)
@@ -199,6 +210,7 @@ def test_bad_options(run, arguments, message):
     assert message in run("forecast", *arguments, status=2).stderr
 
 
+@pytest.mark.slow
 def test_figures_come_with_their_numbers(run, tmp_path):
     run("figures", "--only", 5, "--only", 6)
     ends = pd.read_csv(tmp_path / "out/figure6.csv").groupby(["panel", "setting", "kind"])["value"].last().unstack()
@@ -221,6 +233,7 @@ def test_help_loads_no_heavy_library():
     assert not {"numpy", "numba", "pandas", "matplotlib", "torch"} & set(loaded)
 
 
+@pytest.mark.slow
 def test_separable_classes_are_forecast_without_an_optimum(tmp_path):
     wine = Path(__file__).parents[3] / "examples" / "wine.csv"
     arguments = ["forecast", str(wine), "--target", "cultivar", "--positive", "A", "--radius", "0.1"]

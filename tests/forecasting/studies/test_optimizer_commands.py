@@ -23,6 +23,7 @@ def embeddings():
     return (rng.normal(size=(4, 20))[labels] / 3 + rng.normal(size=(300, 20))).astype(np.float32), labels
 
 
+@pytest.mark.slow
 def test_embeddings_in_an_archive_give_the_librarys_forecast(tmp_path):
     features, labels = embeddings()
     np.savez(tmp_path / "e.npz", x=features, y=np.array(list("abcd"))[labels], names=list("abcd"))
@@ -43,6 +44,7 @@ def test_embeddings_in_an_archive_give_the_librarys_forecast(tmp_path):
     assert any("'names'" in note for note in summary["notes"])
 
 
+@pytest.mark.slow
 def test_a_plan_is_stored_in_pytorchs_units_and_judged_on_held_out_rows(tmp_path):
     np.savez(tmp_path / "e.npz", *embeddings())
     flags = "--target arr_1 --task classification --radius 0.2 --momentum 0.9 --learning-rate planned --holdout 0.3"
@@ -51,6 +53,7 @@ def test_a_plan_is_stored_in_pytorchs_units_and_judged_on_held_out_rows(tmp_path
     assert f"held-out rows, expect {summary['final']['forecast']['validation_accuracy']:.1%}" in summary["verdict"]
 
 
+@pytest.mark.slow
 def test_categories_are_kept_and_not_attacked(tmp_path):
     rng = np.random.default_rng(0)
     kinds = rng.choice(["red", "blue"], 200)

@@ -46,6 +46,7 @@ def at_best_scale(problem, shape, horizon):
 
 
 @pytest.mark.parametrize(("radius", "noise_std", "horizon"), [(0.3, 0, 10), (0.3, 0, 100), (0.1, 0.5, 30)])
+@pytest.mark.slow
 def test_the_plan_beats_every_rival_and_real_sgd_confirms_it(radius, noise_std, horizon):
     problem = power_law(200, radius=radius, noise_std=noise_std)
     floor, planned = sc.optimum(problem).objective, sc.plan(problem, horizon=horizon)
@@ -73,6 +74,7 @@ def test_a_very_long_plan_nears_the_statistical_limit():
 
 
 @pytest.mark.parametrize("problem", [two_classes(100, start=None), not_commuting(30), power_law(math.inf)], ids=repr)
+@pytest.mark.slow
 def test_other_problems(problem):
     best_constant = rival_final(problem, at_best_scale(problem, float, 20), 20)
     floor = sc.optimum(problem).objective
@@ -88,6 +90,7 @@ def cancer(loss, unit=1.0, target_unit=1.0):
 @pytest.mark.parametrize(
     ("loss", "batch_size"), [("logistic", 1), ("logistic", 32), ("squared", 1), ("hinge", 1), ("huber", 8)]
 )
+@pytest.mark.slow
 def test_a_plan_for_samples_matches_a_grid_that_has_many_more_runs(loss, batch_size):
     problem, horizon = cancer(loss), 60 / batch_size
     floor, planned = sc.optimum(problem).objective, sc.plan(problem, horizon=horizon, batch_size=batch_size)
@@ -96,6 +99,7 @@ def test_a_plan_for_samples_matches_a_grid_that_has_many_more_runs(loss, batch_s
 
 
 @pytest.mark.parametrize("kind", ["constant", "duplicate", "gaussian"])
+@pytest.mark.slow
 def test_one_sharp_direction_does_not_hold_a_plan_under_a_constant_rate(kind):
     features = np.random.default_rng(0).normal(size=(150, 24))
     teacher = np.append(np.full(3, 3**-0.5), np.zeros(21))
@@ -115,6 +119,7 @@ def test_a_plan_is_repeatable_in_any_units(loss, unit, target_unit):
 
 
 @pytest.mark.parametrize("epochs", [30, 1e6], ids=["runs", "forecasts"])
+@pytest.mark.slow
 def test_with_validation_a_plan_stops_before_it_overfits(epochs):
     rng = np.random.default_rng(0)
     features = rng.normal(size=(500, 20))
@@ -129,11 +134,13 @@ def test_with_validation_a_plan_stops_before_it_overfits(epochs):
     assert max(sc.plan(problem, epochs=epochs).rates) < 0.5 * max(sc.plan(blind, epochs=epochs).rates)
 
 
+@pytest.mark.slow
 def test_a_horizon_too_long_to_run_is_planned_by_forecasts():
     problem = cancer("squared")
     assert final(problem, sc.plan(problem, horizon=1e9), 1e9) == pytest.approx(sc.optimum(problem).objective, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_plan_that_is_held_back_says_so():
     d = 10**4
     problem = sc.Problem(sc.Gaussian(np.append(d, np.ones(d - 1))), radius=0, teacher=np.full(d, d**-0.5))
@@ -142,6 +149,7 @@ def test_a_plan_that_is_held_back_says_so():
     assert rival_final(problem, lambda t: 1.5 * planned(t), 3) < 0.9 * final(problem, planned, 3)
 
 
+@pytest.mark.slow
 def test_samples_needed_counts_the_training_risk_of_samples():
     problem, held_out = cancer("logistic"), sc.Samples(np.ones((2, 30)), [-1, 1])
     budget = sc.samples_needed(problem.replace(validation=held_out), adversarial_risk=0.12)
@@ -157,6 +165,7 @@ def test_samples_needed_at_a_given_rate_match_the_closed_form():
     assert budget.adversarial_risk <= 1e-6
 
 
+@pytest.mark.slow
 def test_samples_needed_is_the_reverse_of_plan():
     problem = power_law(100)
     budget = sc.samples_needed(problem, adversarial_risk=final(problem, sc.plan(problem, horizon=15), 15), method="ode")

@@ -46,6 +46,7 @@ def test_least_squares_against_its_closed_form(d, rate, batch_size):
     assert curves.method == ("ode" if d > 1000 else "runs")
 
 
+@pytest.mark.slow
 def test_a_long_noiseless_decay_is_not_left_to_the_ode():
     problem = isotropic(100, radius=0, start=None)
     expected = 0.5 * (1 - 2 * 0.01 + 0.01**2 * 102) ** 1200
@@ -53,6 +54,7 @@ def test_a_long_noiseless_decay_is_not_left_to_the_ode():
     assert_allclose(sc.forecast(problem, learning_rate=1, steps=[1200]).risk, expected, rtol=0.03)
 
 
+@pytest.mark.slow
 def test_the_standard_error_is_the_scatter_between_seeds():
     problem = noisy(10)
     found = [sc.forecast(problem, learning_rate=0.7, steps=[10], seed=seed) for seed in range(25)]
@@ -132,6 +134,7 @@ def test_a_rare_heavy_row_is_not_missed_by_a_few_quiet_runs():
         assert_allclose(sc.forecast(problem, learning_rate=6, steps=[1]).risk, after_each_row, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_runs_that_measure_parts_of_a_long_table_give_the_mean_over_all():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(20_000, 2))
@@ -149,6 +152,7 @@ def test_a_binding_cap_is_told_with_the_wider_error():
     assert curves.standard_error.risk[0] > 0.02 * curves.risk[0]
 
 
+@pytest.mark.slow
 def test_where_runs_are_too_long_the_ode_takes_over_once_it_is_trusted():
     problem = sc.Problem(breast_cancer(), radius=0.3, loss="logistic", ridge=0.05)
     curves = sc.forecast(problem, learning_rate=0.02, steps=[1, 10**12])
@@ -158,6 +162,7 @@ def test_where_runs_are_too_long_the_ode_takes_over_once_it_is_trusted():
     assert curves.adversarial_risk[1] == pytest.approx(sc.limit(problem, learning_rate=0.02).adversarial_risk, rel=3e-3)
 
 
+@pytest.mark.slow
 def test_a_doubted_ode_is_never_passed_off_as_training(monkeypatch):
     monkeypatch.setattr("saddlecast._forecasting.theory.answer.PATIENCE", 0.5)
     with pytest.warns(sc.SaddlecastWarning, match="NaN from t = .* because single steps are too long"):

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter1d
 from scipy.special import ndtri, stdtrit
 
 from saddlecast._core.checks import Array
@@ -32,6 +33,7 @@ _MOST_RUNS = 10_000  # Unless there is a time limit.
 _AMPLE_RUNS = 32  # A spread is believed from fewer only if they would take over the next number of seconds.
 _CHEAP_SECONDS = 0.02
 _CONFIDENCE = 0.95  # A spread that is found from a few runs is raised by Student's factor at this level.
+_FEW_TIMES = 20  # With the same confidence, the worst of this many errors is under three times the target.
 _MOST_GROWTH = 8
 _SHARE_IF_DIVERGING = 0.05  # Of the seconds. The verdict is in, and on the way to it a few wild runs make the mean.
 _BLOCK_FLOATS = 2**18
@@ -80,6 +82,8 @@ class MeanOfRuns:
     def fewest(self) -> Array:
         """At each time, the runs to make before their spread is believed."""
         cheap = min(_CHEAP_SECONDS // self.cost.of_one(self.run.times), _AMPLE_RUNS)
+        if self.run.times.size > _FEW_TIMES:  # Then a lucky spread at some time is likely.
+            cheap *= 2
         return np.maximum(max(FEWEST_RUNS, cheap), _runs_to_meet_heavy_rows(self.run))
 
     def seconds_left(self) -> float:
@@ -171,8 +175,13 @@ class MeanOfRuns:
         if not self.count:
             return self.fewest
         errors = self.judged_errors()
-        enough = errors * stdtrit(self.counts - 1, _CONFIDENCE) / ndtri(_CONFIDENCE) <= TARGET
-        more = np.maximum(1.1 * self.counts * (errors / TARGET) ** 2, self.counts + 1)
+        target = TARGET
+        if errors.size > _FEW_TIMES:
+            # Of many times, some will be lucky in their spread, and some unlucky in their mean.
+            errors = maximum_filter1d(errors * np.sqrt(self.counts), 3) / np.sqrt(self.counts)
+            target *= ndtri((1 - _CONFIDENCE) / (2 * _FEW_TIMES)) / ndtri((1 - _CONFIDENCE) / (2 * errors.size))
+        enough = errors * stdtrit(self.counts - 1, _CONFIDENCE) / ndtri(_CONFIDENCE) <= target
+        more = np.maximum(1.1 * self.counts * (errors / target) ** 2, self.counts + 1)
         needed = np.maximum(np.where(enough, self.counts, more), self.fewest)
         return np.where(np.isfinite(self.means()["risk"]), needed, self.counts)
 
