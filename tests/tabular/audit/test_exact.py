@@ -77,6 +77,7 @@ def test_regressors_equal_an_enumeration_of_corners(final):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.slow
 def test_a_stored_model_equals_an_enumeration_of_corners(classes, tmp_path):
     X, y = table(classes=classes)
     X.assign(status=y).to_csv(tmp_path / "a.csv", index=False)

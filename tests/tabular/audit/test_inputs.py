@@ -99,6 +99,7 @@ def test_a_step_may_join_on_the_index(joins):
     assert result.robust_accuracy == pytest.approx(survivors(model, X, y.to_numpy()))
 
 
+@pytest.mark.slow
 def test_polars_stays_polars():
     pl = pytest.importorskip("polars")
     X, y = numbers()

@@ -105,6 +105,7 @@ def test_radius_scales_a_threat_and_weights_count_as_copies(fitted):
 
 
 @pytest.mark.parametrize(("rare", "radius", "green"), [(60, 0.001, True), (60, 0.5, False), (3, 0.001, False)])
+@pytest.mark.slow
 def test_a_verdict_is_green_only_with_little_harm_and_no_missed_class(rare, radius, green, tmp_path):
     X = pd.DataFrame({"<b>x": np.linspace(0, 1, 120), "note": "=1+1"})
     y = np.where(np.arange(120) < rare, "spam", "ham")
@@ -121,6 +122,7 @@ def run(folder, model, *flags):
     return CliRunner().invoke(main, ["audit", *map(str, arguments), *flags])
 
 
+@pytest.mark.slow
 def test_the_command_gives_a_users_model_its_own_labels_and_gaps(tmp_path):
     X, y = table()
     X = X.assign(home=X.home.map({"own": " Own", "rent": "007", "parents": "?"}), debt=X.debt.mask(X.age < 22))
@@ -137,6 +139,7 @@ def test_the_command_gives_a_users_model_its_own_labels_and_gaps(tmp_path):
     assert pd.read_csv(tmp_path / "attacked.csv").attacked_prediction.tolist() == expected.attacked_predictions.tolist()
 
 
+@pytest.mark.slow
 def test_the_command_audits_a_stored_model(tmp_path):
     X, y = table()
     X.assign(status=y).to_csv(tmp_path / "a.csv", index=False)
@@ -158,6 +161,7 @@ def test_nothing_is_unpickled_unless_the_user_asks(name, tmp_path, monkeypatch):
     assert ("--trust-pickle" if name == "model.pkl" else "is not a saddlecast model") in result.stderr
 
 
+@pytest.mark.slow
 def test_the_scorer_gives_rare_class_metrics_under_a_threat(fitted):
     model, X, y = fitted
     escapes = (y == "bad") & np.any([model.predict(rows) == "good" for rows in corners(X)], axis=0)
@@ -179,11 +183,13 @@ def test_the_scorer_gives_rare_class_metrics_under_a_threat(fitted):
     assert search.fit(X, y).best_index_ == 1
 
 
-def test_the_scorers_radius_acts_on_the_last_step_whatever_the_metric(fitted):
+@pytest.mark.slow
+def test_the_scorers_radius_acts_on_the_raw_columns_whatever_the_metric(fitted):
     X, y = fitted[1].drop(columns="home"), fitted[2]
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y)
     plain, named = (sc.robust_scorer(radius=0.4, metric=metric)(model, X, y) for metric in (None, "accuracy"))
-    assert plain == pytest.approx(named)
+    push = 0.4 * np.linalg.norm(model[-1].coef_ / model[0].scale_)
+    assert plain == named == pytest.approx(np.mean(np.where(y == "good", 1, -1) * model.decision_function(X) > push))
     assert sc.robust_scorer(radius=0.4)(DecisionTreeClassifier().fit([[0], [1]], [0, 1]), [[0], [0.6]], [0, 1]) == 0.5
     with pytest.raises(ValueError, match="does not suit"):
         sc.robust_scorer(radius=0.4, metric="r2")(model, X, y)

@@ -59,6 +59,7 @@ def every_cell(X, cuts):
         (ensemble.HistGradientBoostingClassifier(max_iter=15, max_bins=32, min_samples_leaf=3), 2),
     ],
 )
+@pytest.mark.slow
 def test_the_search_flips_what_an_enumeration_of_thresholds_does(final, classes):
     X, y = table(260, classes)
     model, X, y = pipeline(final).fit(X[:140], y[:140]), X[140:], y[140:]
@@ -71,6 +72,7 @@ def test_the_search_flips_what_an_enumeration_of_thresholds_does(final, classes)
     assert_allowed(X, result.attacked)
 
 
+@pytest.mark.slow
 def test_a_regressors_error_comes_close_to_the_enumerated_worst():
     X, y = table(140, classes=0)
     model = pipeline(ensemble.RandomForestRegressor(5, max_depth=4, random_state=0)).fit(X[:100], y[:100])

@@ -258,7 +258,8 @@ class Subject:
         return self._decisions(rows) if self._has_decisions else self._probabilities(rows)
 
     def _own_predictions(self, rows: Rows) -> np.ndarray:
-        predicted = np.asarray(getattr(self.model, "predict", self.model)(self.form(rows)))
+        predict = self.model.predict if hasattr(self.model, "predict") else self.model
+        predicted = np.asarray(predict(self.form(rows)))
         if predicted.shape not in ((len(rows),), (len(rows), 1)):
             raise ValueError(f"An audit needs one prediction a row, but the model gave the shape {predicted.shape}.")
         return _finite(predicted.ravel())
