@@ -92,7 +92,7 @@ def test_regression_with_gaps_a_ridge_and_half_the_threat(loans):
     objective = np.mean(np.max(misses, axis=0) ** 2) / 2 + 0.05 * model[-1].coef_ @ model[-1].coef_
     assert model[-1].objective_ == pytest.approx(objective, rel=1e-9)
     comparison = result._fit.comparison
-    np.testing.assert_allclose(comparison.curves[0, [0, 5]], comparison.robust.errors)
+    np.testing.assert_allclose(comparison.curves[0, [0, 3]], comparison.robust.errors)
     assert "rules for 'status' have no effect" in " ".join(result.notes)
 
 

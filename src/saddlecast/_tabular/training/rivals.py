@@ -15,7 +15,7 @@ from .contenders import Contender
 from .held_out import ThreatenedRows
 from .outcomes import Outcome
 
-_PLOTTED_RADII = np.array([0, 1e-9, 0.25, 0.5, 0.75, 1, 1.5, 2])  # Labels switch at any size above 0.
+_PLOTTED_RADII = np.array([0, 1e-9, 0.5, 1, 1.5, 2])  # Labels switch at any size above 0.
 _PLOTTED_SECONDS = 1.0  # Heuristic: a dot in a plot needs only the worst attack, which is found long before its proof.
 
 
@@ -40,9 +40,13 @@ def compare_under_threat(
     plotted = held_out.take(ranks < SAMPLE_ROWS / len(ranks))
     radii = (radius or 1.0) * _PLOTTED_RADII
 
-    def curve(model: BaseEstimator) -> Array:
+    def curve(model: BaseEstimator, measured: Outcome) -> Array:
+        """Sizes that were measured on these very rows are not audited again."""
         error = yardstick_for(winner.model, plotted.targets).error
-        return np.array([error(plotted.audit(model, size, _PLOTTED_SECONDS).attacked_predictions) for size in radii])
+        known = {0: measured.errors.clean, radius: measured.errors.attacked} if len(ranks) <= SAMPLE_ROWS else {}
+        for size in set(radii) - set(known):
+            known[size] = error(plotted.audit(model, size, _PLOTTED_SECONDS).attacked_predictions)
+        return np.array([known[size] for size in radii])
 
     return Comparison(
         held_out=held_out,
@@ -52,7 +56,7 @@ def compare_under_threat(
         ordinary=kinds[chosen].ordinary,
         constant=yardstick.outcome(yardstick.constant(rows.targets[~held]), ours),
         radii=radii,
-        curves=np.array([curve(robust[chosen]), curve(ordinary[chosen])]),
+        curves=np.array([curve(robust[chosen], kinds[chosen].robust), curve(ordinary[chosen], kinds[chosen].ordinary)]),
         without=without and outcome(without),
         kinds=kinds,
     )
