@@ -1,7 +1,7 @@
 """About how long a real run takes, in seconds on one core.
 
 The default forecast decides by these estimates and never by the clock, so that the same call gives the same numbers.
-They are fitted to the times that benchmarks/default_forecast.py prints, and are mostly within a factor of two.
+They are rough, and a run on a busy machine can take three times as long.
 """
 
 from dataclasses import dataclass
