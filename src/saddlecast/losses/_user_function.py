@@ -49,7 +49,8 @@ class UserFunction:
     def _compile(self) -> None:
         try:
             compiled = numba.cfunc(_SIGNATURE, error_model="numpy")(getattr(self.function, "py_func", self.function))
-            self._callback, self._address = compiled, compiled.address
+            self._callback = compiled
+            self._address = compiled.address or 0
         except Exception:  # Numba refuses in many ways. The interpreter gives the same numbers, more slowly.
             interpreted = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_double)(self._value_or_nan)
             self._callback, self._address = interpreted, ctypes.cast(interpreted, ctypes.c_void_p).value or 0
