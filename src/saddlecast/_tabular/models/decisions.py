@@ -74,7 +74,8 @@ def _classes(table: Table, subject: str) -> Categories:
 
 def _position(target: Categories, label: object) -> int:
     """Where a label stands among the classes. It may be given as text, or as the value that a model predicts."""
-    for known in (list(target.levels), class_values(target.levels).tolist()):
+    spellings: list[list[object]] = [list(target.levels), class_values(target.levels).tolist()]
+    for known in spellings:
         for spelling in (label, str(label)):
             if spelling in known:
                 return known.index(spelling)

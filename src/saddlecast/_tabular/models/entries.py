@@ -40,7 +40,7 @@ def numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
 
 def labels(name: str, value: object, *, at_least: int) -> tuple[str, ...]:
     """A list of different texts."""
-    listed = value if isinstance(value, list) else [None]
+    listed: list[Any] = value if isinstance(value, list) else [None]
     if not all(isinstance(label, str) for label in listed) or not at_least <= len(set(listed)) == len(listed):
         raise ValueError(f"{name} should be a list of {at_least} or more different texts.")
     return tuple(listed)

@@ -104,7 +104,7 @@ def to_lightgbm(model: Pipeline | BoostedModel) -> str:
 
 def _table_columns(encoder: TableEncoder) -> _Columns:
     """A model file holds labels as text. Where pandas may read them as numbers or booleans, those count as well."""
-    spellings = {}
+    spellings: dict[int, list[list[Hashable]]] = {}
     for position, column in enumerate(encoder.columns):
         if isinstance(column, Categories):
             values = class_values(column.levels).tolist()

@@ -58,7 +58,7 @@ class Linear:
         self.model = linear_model.estimator(table, settings)
         self.examples = Examples(linear_model.read_whole(table, self.model).features, rows.targets)
         self.notes = linear_model.fit_whole(table, self.model, self.examples, automatic_ridge=settings.ridge == "auto")
-        self._least_ridge = self.model.ridge
+        self._least_ridge = float(self.model.ridge)
         rows_a_feature = table.row_count / len(table.feature_names)
         self._is_tuned = settings.model == "auto" and rows_a_feature < _ROWS_A_FEATURE
         if self._is_tuned and (ridge := self._best_ridge(np.ones(table.row_count, bool))) != self._least_ridge:

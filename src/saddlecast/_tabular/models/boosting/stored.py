@@ -1,6 +1,6 @@
 """Boosted trees' section of the model file."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,7 +38,7 @@ def read(section: Document, header: Header) -> BoostedModel:
     if header.threat is None:
         raise KeyError("threat")
     trees = [_tree(root, header.columns, place % header.scores) for place, root in enumerate(described)]
-    names = [column.name for column in header.columns]
+    names: list[Hashable] = [column.name for column in header.columns]
     settings: dict[str, Any] = {
         "radius": header.radius,
         "threat": header.threat,
