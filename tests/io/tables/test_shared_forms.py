@@ -108,7 +108,7 @@ def libsvm_and_twin(save, share, classify):
         (0.9, True, {}),
         (0.15, True, {}),
         (0.15, False, {"norm": "linf", "ignore": "feature_2"}),
-        (0.15, True, {"threat": Threat({"feature_1": {"up": 0.5, "max": 1}, "feature_3": "10%"})}),
+        (0.15, True, {"threat": Threat({"feature_1": {"up": 0.5, "max": 1}, "feature_3": "10%"}), "model": "linear"}),
     ],
 )
 def test_libsvm_trains_to_its_twins_model(share, classify, options, save):

@@ -41,7 +41,7 @@ def test_regression_from_table_to_predictions_matches_scipy(run):
     for words in ("task is regression", "neither scaled nor attacked: 'sex'", "standard deviations", "Certified"):
         assert words in result.stdout
     page = Path("out/train/report.html").read_text(encoding="utf-8")
-    assert page.count("<img") == 2
+    assert page.count("<img") == 3
     assert "ridge regression" in page
 
     data = pd.read_csv(table)

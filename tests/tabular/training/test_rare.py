@@ -86,7 +86,7 @@ def test_a_rare_value_opens_no_hole(kind, rare):
     riskiest = table.iloc[[table.debt.argmax()]]
     before, after = (result.model.predict_proba(row)[0, 0] for row in (riskiest, riskiest.assign(**{column: value})))
     assert after > before / 2
-    assert column in result.notes[-1]
+    assert any(note.startswith("Without a ridge") and column in note for note in result.notes)
     assert result.model[-1].duality_gap_ <= 1e-6
     with pytest.warns(sc.SaddlecastWarning, match=f"'{column}.* can all but decide"):
         sc.train_table(table, holdout=0, ridge=0, **options)

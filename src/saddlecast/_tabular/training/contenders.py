@@ -62,10 +62,8 @@ class Linear:
         rows_a_feature = table.row_count / len(table.feature_names)
         self._is_tuned = settings.model == "auto" and rows_a_feature < _ROWS_A_FEATURE
         if self._is_tuned and (ridge := self._best_ridge(np.ones(table.row_count, bool))) != self._least_ridge:
-            refitted = linear_model.fit_whole(
-                table, self.model.set_params(ridge=ridge), self.examples, automatic_ridge=False
-            )
-            self.notes = [f"Held-out folds chose a ridge of {ridge:.3g}. --ridge sets another.", *refitted]
+            linear_model.fit_whole(table, self.model.set_params(ridge=ridge), self.examples, automatic_ridge=False)
+            self.notes.append(f"Held-out folds raised the ridge to {ridge:.3g}. --ridge sets another.")
 
     def doubts(self) -> list[str]:
         return linear_model.doubts_about(self._table, self.model, self.examples, None)

@@ -101,9 +101,7 @@ def fit_whole(table: TrainingTable, model: LinearModel, examples: Examples, *, a
     exact = model.solver == "exact"
     if automatic_ridge and exact and (reason := _need_of_ridge(table, model, examples)):
         model.set_params(ridge=1 / table.row_count).fit(*examples)
-        notes.append(
-            f"Without a ridge, {reason}. So the model has a ridge of {model.ridge_:.3g}. --ridge sets another."
-        )
+        notes.append(f"Without a ridge, {reason}. So a ridge of {model.ridge_:.3g} was added. --ridge sets another.")
     if table.threat and (filled := [name for name in table.filled if name in table.threat.columns]):
         notes.append(
             f"The linear model was trained against a wider threat, in which the values that fill the gaps in "

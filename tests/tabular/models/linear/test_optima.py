@@ -215,7 +215,7 @@ def test_near_duplicate_columns_keep_the_gap_true(kind, difference, case):
     X = np.column_stack([a, b, c, *rest])
     exact = np.longdouble(b) - (1 - np.longdouble(a) if case == "intercept" else a)
     settings = {"radius": 0} if case in ("radius 0", "three", "wide") else {"radius": 0.1, "exempt": [0, 1]}
-    settings = {"threat": Threat({2: "10%"})} if case == "threat" else settings
+    settings = {"threat": Threat({2: "10%"}), "ridge": 0} if case == "threat" else settings
     optimum = kind(**settings).fit(np.column_stack([a, exact.astype(float) / difference, c]), y).objective_
     if case == "tiny radius":
         settings, optimum = {"radius": 1e-30}, kind(0).fit(np.column_stack([a, (b - a) / difference, c]), y).objective_
