@@ -57,4 +57,4 @@ class Gate:
             sentence += " Only a search supports this figure, and a stronger attack may lower it."
         elif is_robust and bound < self.least:
             sentence += f" Only a search supports this figure: what is proved is {bound:.4f}."
-        return Judgement(True, sentence)
+        return Judgement(True, f"{sentence} {audit._seen.warning}".strip())

@@ -36,7 +36,7 @@ _ERRORS = ("root_mean_squared_error", "mean_absolute_error")
 def write_audit(folder: Path, audit: Audit, *, title: str = "An audit of a model", notes: Sequence[str] = ()) -> None:
     """Write the `FILES`, all or none."""
     warnings = [missed] if (missed := _missed(audit)) else []
-    sound = audit.exact and not audit.on_training_rows and _withstands(audit)
+    sound = audit.exact and not audit._seen.warning and _withstands(audit)
     with writing_together(folder) as scratch:
         Page(title, _verdict(audit), sound, warnings, _sections(audit), notes).write(scratch / "report.html")
         write_csv(_attacked_rows(audit), scratch / "attacked.csv")
@@ -49,13 +49,13 @@ def summary(audit: Audit) -> str:
     if (both := _by_class(audit)) and audit.pos_label is None:
         tables.append(blocks.class_table(*both, ""))
     leaning = ", ".join(f"{name} ({share:.0%})" for name, share in audit.reliance.head(5).items() if share >= 0.005)
-    lines = [f"The attack leans on {leaning}." if leaning else "", _missed(audit), audit._how]
+    lines = [f"The attack leans on {leaning}." if leaning else "", _missed(audit), _method(audit)]
     return "\n\n".join([_verdict(audit), *(table.text for table in tables), "\n".join(filter(None, lines))])
 
 
 def _sections(audit: Audit) -> list[Section]:
     sections = [
-        Section("", [audit._how, _attack_table(audit)]),
+        Section("", [_method(audit), _attack_table(audit)]),
         Section("What it does", [_figures_table(audit), _figures_key(audit)]),
     ]
     if _has_auc(audit):
@@ -109,13 +109,18 @@ def _content(audit: Audit) -> dict[str, Any]:
 
 
 def _verdict(audit: Audit) -> str:
-    if audit.on_training_rows:
-        return audit._training_warning
+    if audit._seen.caution:
+        return audit._seen.caution
     if audit.status.success:
         return _harm(audit)
     name = "auc" if _has_auc(audit) else audit.figures.index[0]
     bound = _formatted(name, audit.figures.bound[name])
     return f"{_harm(audit)} The proof is unfinished: at worst the figure '{TITLES[name]}' is {bound}."
+
+
+def _method(audit: Audit) -> str:
+    """How the figures were found, beside those from training unless the verdict has them."""
+    return audit._how if audit._seen.caution else f"{audit._how} {audit._seen.held_out}".strip()
 
 
 def _harm(audit: Audit) -> str:

@@ -21,7 +21,7 @@ from .figures import Figure, figures_of, intervals
 from .foreign import Inputs
 from .forms import column_names
 from .metrics import ClassificationMetrics, Metrics, RegressionMetrics
-from .seen_rows import matching_record
+from .seen_rows import seen_rows
 from .subject import Answers
 
 _RELIANCE_POINTS = 100_000  # The budget for `reliance`: 5,000 rows of 20 columns, for shares within about 0.01.
@@ -97,9 +97,9 @@ class Audit:
             self.harmed = subject.is_wrong(self.attacked_predictions) & ~subject.is_wrong(self.predictions)
         self.clean: Metrics = self._metrics(self.predictions, weights)
         self.robust: Metrics = self._metrics(self.attacked_predictions, weights)
-        self._record = matching_record(subject)
-        self.on_training_rows: bool = self._record is not None
-        self.message: str = " ".join(filter(None, [self._training_warning, self._how]))
+        self._seen = seen_rows(subject)
+        self.on_training_rows: bool = self._seen.is_training_table
+        self.message: str = " ".join(filter(None, [self._seen.caution, self._how]))
 
     @property
     def error(self) -> float:
@@ -235,20 +235,6 @@ class Audit:
         if self._subject.classes is None:
             return RegressionMetrics.of(self._subject.true, predicted, weights)
         return ClassificationMetrics.of(self._subject.true, predicted, weights, classes=self._subject.classes)
-
-    @property
-    def _training_warning(self) -> str:
-        if self._record is None:
-            return ""
-        warning = "These are the rows that the model was trained on, so the figures flatter it. Audit new rows."
-        if self._record.held_out is None:
-            return warning
-        clean, robust = self._record.held_out["clean"], self._record.held_out["robust"]
-        if self._subject.classes is None:
-            figures = f"the RMS error was {math.sqrt(clean):.4g}, and {math.sqrt(robust):.4g}"
-        else:
-            figures = f"accuracy was {clean:.1%}, and {robust:.1%}"
-        return f"{warning} On rows held out in training, {figures} under the attack that it was trained against."
 
     @property
     def _how(self) -> str:

@@ -1,7 +1,7 @@
 """The model file: versioned JSON with the encoding of the table, the attack, and a section for the kind of model."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from .encoder import TableEncoder
 from .entries import Document, Header, labels, numbers
 from .linear import stored as linear
 from .linear.base import AdversarialModel
-from .training_record import TrainingRecord
+from .training_record import HeldOutFigures, TrainingRecord
 
 _VERSION = 3
 
@@ -52,11 +52,12 @@ def save_model(path: PathLike, table: TrainingTable, model: BaseEstimator) -> No
     """Write a model that was fitted to a table."""
     kind = kind_of(model)
     weights = getattr(model, "class_weight", None)
+    held_out = model.training_record_.held_out
     optional = {
         "threat": table.threat and table.threat.to_json(),
         "threshold": getattr(model, "threshold", None),
         "class_weights": weights and list(weights.values()),
-        "held_out": model.training_record_.held_out,
+        "held_out": held_out and asdict(held_out),
     }
     content = {
         "written_by": f"saddlecast {__version__}",
@@ -142,8 +143,10 @@ def _header(document: Document) -> Header:
 
 
 def _training_record(document: Document) -> TrainingRecord:
-    figures = document.get("held_out")
-    held_out = figures and {state: real(f"held_out's {state}", figures[state]) for state in ("clean", "robust")}
+    held_out = None
+    if figures := document.get("held_out"):
+        clean, robust = (real(f"held_out's {state}", figures[state], low=0) for state in ("clean", "robust"))
+        held_out = HeldOutFigures(rows=count("held_out's rows", figures["rows"]), clean=clean, robust=robust)
     return TrainingRecord(count("rows", document["rows"]), held_out=held_out)
 
 

@@ -1,6 +1,5 @@
-"""What a model keeps of its training table, so that an audit can tell when it is handed that same table."""
+"""What a model keeps of its training table, so that an audit can tell when it is handed those rows again."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +10,15 @@ from scipy import sparse
 from saddlecast._core.checks import Array
 
 
+@dataclass(frozen=True, kw_only=True)
+class HeldOutFigures:
+    """The accuracy, or a regressor's mean squared error, on the rows that were held out at training."""
+
+    rows: int
+    clean: float
+    robust: float
+
+
 @dataclass(frozen=True, eq=False)
 class TrainingRecord:
     """The size of the table and its columns' means, which give away no row and do not depend on the rows' order."""
@@ -18,8 +26,7 @@ class TrainingRecord:
     rows: int
     means: Array | None = None
     """Of the columns of numbers. None for a model of a table's features, whose `TableEncoder` holds them."""
-    held_out: Mapping[str, float] | None = None
-    """`clean` and `robust` on rows held out at training: the accuracy, or for a regressor the mean squared error."""
+    held_out: HeldOutFigures | None = None
 
     @classmethod
     def of(cls, X: Any) -> Self:

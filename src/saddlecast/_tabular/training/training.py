@@ -18,7 +18,7 @@ from saddlecast._io.tables.table import Examples
 from saddlecast._norms import as_norm
 from saddlecast._tabular.audit.metrics import ClassificationMetrics
 from saddlecast._tabular.models.model_file import as_pipeline, kind_of
-from saddlecast._tabular.models.training_record import TrainingRecord
+from saddlecast._tabular.models.training_record import HeldOutFigures, TrainingRecord
 from saddlecast._tabular.threats import Threat
 from saddlecast._tabular.threats.tables import TrainingTable
 
@@ -195,12 +195,11 @@ def _note_on_gaps(table: TrainingTable) -> list[str]:
     return [note] if gaps else []
 
 
-def _held_out_figures(comparison: Comparison | None) -> dict[str, float] | None:
-    """As a `TrainingRecord` holds them."""
+def _held_out_figures(comparison: Comparison | None) -> HeldOutFigures | None:
     if comparison is None:
         return None
     clean, robust = (
         metrics.accuracy if isinstance(metrics, ClassificationMetrics) else metrics.error
         for metrics in comparison.robust.metrics
     )
-    return {"clean": clean, "robust": robust}
+    return HeldOutFigures(rows=len(comparison.yardstick.targets), clean=clean, robust=robust)
