@@ -14,7 +14,7 @@ from saddlecast._core.checks import Array, count
 from saddlecast._core.outcome import Status
 from saddlecast._core.phrases import listing, plural
 from saddlecast._io.storage import PathLike
-from saddlecast._tabular.threats.region import Indices, Mask
+from saddlecast._tabular.threats.region import Indices, Mask, batches
 
 from .attacking import Campaign
 from .figures import Figure, figures_of, intervals
@@ -140,10 +140,12 @@ class Audit:
         drops = np.zeros(changed.shape)
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             losses = subject.losses(region, rows, worst).max(axis=1) if len(rows) else np.empty(0)
-            for k in np.flatnonzero(changed.any(axis=0)):
-                some, cells = rows[changed[:, k]], worst[changed[:, k]]
-                cells[:, k] = region.start[some, k]
-                drops[changed[:, k], k] = losses[changed[:, k]] - subject.losses(region, some, cells).max(axis=1)
+            changes = np.argwhere(changed)
+            for part in batches(len(changes), len(region.columns)):
+                place, column = changes[part].T
+                cells = worst[place]
+                cells[np.arange(len(cells)), column] = region.start[rows[place], column]
+                drops[place, column] = losses[place] - subject.losses(region, rows[place], cells).max(axis=1)
         drops = np.maximum(drops, 0)
         totals = drops.sum(axis=1, keepdims=True)
         shares = self._weights[rows] @ (drops / np.where(totals > 0, totals, 1))
