@@ -1,6 +1,7 @@
 """Imports run one way, inside functions too, and respect other packages' private modules."""
 
 import ast
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -20,6 +21,7 @@ ORDER = {
 JOBS = {"_forecasting", "_tabular", "minimax", "torch"}
 
 
+@cache
 def is_module(parts):
     place = ROOT.joinpath(*parts)
     return place.is_dir() or place.with_suffix(".py").exists()
@@ -42,8 +44,10 @@ def without_save_methods(tree):
     return tree
 
 
-def imports(*, lazy_reports=True):
+@cache
+def imports(*, lazy_reports):
     """For every import within the package: the importer's path, the imported module's, and the name taken from it."""
+    found = []
     for path in sorted(ROOT.rglob("*.py")):
         importer = path.relative_to(ROOT).with_suffix("").parts
         tree = ast.parse(path.read_text(encoding="utf-8"))
@@ -55,7 +59,8 @@ def imports(*, lazy_reports=True):
             taken = "" if is_module(parts) else parts.pop()
             if ROOT.joinpath(*parts).is_dir():
                 parts.append("__init__")
-            yield importer, tuple(parts), taken
+            found.append((importer, tuple(parts), taken))
+    return found
 
 
 @pytest.mark.parametrize("package", ORDER)
@@ -78,7 +83,7 @@ def test_each_part_imports_only_from_those_before_it(package):
 def test_no_job_imports_another():
     across = {
         (importer[0], *module)
-        for importer, module, _ in imports()
+        for importer, module, _ in imports(lazy_reports=True)
         if importer[0] != module[0] and {importer[0], module[0]} <= JOBS
     }
     assert across == {("torch", "minimax", "sets")}
@@ -92,4 +97,4 @@ def test_a_private_module_or_name_is_imported_only_within_its_package():
         hidden = [module[:depth] for depth, name in enumerate(module) if is_private(name)]
         return is_private(taken) or any(importer[: len(package)] != package for package in hidden)
 
-    assert [one for one in imports() if trespasses(*one)] == []
+    assert [one for one in imports(lazy_reports=True) if trespasses(*one)] == []

@@ -1,7 +1,7 @@
 """The model file: versioned JSON with the encoding of the table, the attack, and a section for the kind of model."""
 
 from collections.abc import Callable
-from dataclasses import asdict, asdict, dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
