@@ -87,6 +87,11 @@ BLOCKS += [
     lambda: Function(lambda x, layer: layer.weight @ x.clamp(min=layer.bias), nn.Linear(4, 4)),
     lambda: Function(lambda x: torch.cat([x.new_ones(len(x), 1, 4, 4), x[:, 1:] ** 2], 1).clamp(max=1).exp()),
     lambda: Function(lambda x: F.softsign(x) * x.roll(1, 1) + torch.ones(4).to(x)),
+    lambda: Function(lambda x: torch.maximum(x.mT, 1 - x) - x.min(1, keepdim=True).values.expand_as(x).cpu()),
+    lambda: Function(lambda x: torch.min(x, torch.tensor(0.4)) + torch.max(x, dim=2)[0][..., None]),
+    lambda: Function(lambda x: torch.hstack([x[:, :1].tile(2, 1, 1), x.mean(axis=1, keepdims=True), x[:, :1]])),
+    lambda: Function(lambda x, f: torch.addmm(f.bias, (f.weight @ x.flatten(1).T).T, f.weight), nn.Linear(64, 64)),
+    lambda: Function(lambda x, f: (x.swapaxes(1, 3) @ f.bias).repeat_interleave(4, 1), nn.Linear(4, 4)),
 ]
 
 

@@ -202,7 +202,7 @@ def test_square_breaks_a_model_with_no_gradient_on_inputs_of_any_shape(norm, sha
     pytest.importorskip("pyautoattack")
     seen = []
     model, points = (
-        Then(lambda x: seen.append(x) or 0.502 - x.detach().flatten(1).amax(1)),
+        Then(lambda x: seen.append(x) or 1000 * (0.502 - x.detach().flatten(1).amax(1))),
         torch.full((2, *shape), 0.5),
     )
     result = evaluate(model, (points, [1, 1]), radius=0.2, norm=norm, attacks=["autoattack"])

@@ -150,9 +150,9 @@ class Classifier:
         if single and self.gives_probabilities is None:
             with torch.enable_grad():  # A compiled model's graph would show one opaque node.
                 probe = _padded(images.detach(), self._batch_size or 2).requires_grad_()
-                self.gives_probabilities = _outputs.ends_in_sigmoid(self._scores(unwrapped(self.model), probe))
-        elif not single and self.gives_probabilities is not False:
-            self.gives_probabilities = _outputs.sums_to_one(scores)
+                self.gives_probabilities = _outputs.may_be_squashed(self._scores(unwrapped(self.model), probe))
+        if self.gives_probabilities is not False:
+            self.gives_probabilities = _outputs.are_probabilities(scores)
         scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
         if not self.gives_probabilities:
             return _outputs.two_logits(scores) if single else scores

@@ -5,7 +5,22 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-_RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Clone", "ToCopy", "Alias")
+# The names of autograd's nodes.
+_RESHAPES = (
+    "View",
+    "UnsafeView",
+    "ReshapeAlias",
+    "Squeeze",
+    "Unsqueeze",
+    "Select",
+    "Slice",
+    "Clone",
+    "ToCopy",
+    "Alias",
+)
+_SQUASHES = ("Sigmoid", "Hardsigmoid", "Softmax", "Reciprocal", "Exp")
+_SCALINGS = ("Mul", "Div")
+_MIXTURES = ("Add", "Rsub", "Clamp", "Mean", "Sum", "Stack", "Cat")
 
 
 def scores_in(output: object, warn: Callable[[str], None]) -> object:
@@ -46,15 +61,28 @@ def two_logits(logit: Tensor) -> Tensor:
     return torch.cat([-logit, logit], dim=1) / 2
 
 
-def sums_to_one(scores: Tensor) -> bool:
-    """Whether every row is a probability distribution."""
+def are_probabilities(scores: Tensor) -> bool:
+    """Whether every row is a probability distribution, or with one output a probability."""
+    if scores.shape[1] == 1:
+        return not ((scores < 0) | (scores > 1)).any()
     tolerance = max(1e-5, 2 * torch.finfo(scores.dtype).eps)
     return bool((scores >= 0).all() and ((scores.float().sum(1) - 1).abs() < tolerance).all())
 
 
-def ends_in_sigmoid(scores: Tensor) -> bool:
-    """Whether a sigmoid computed these scores. Their values cannot tell: small logits also lie in [0, 1]."""
-    node = scores.grad_fn
-    while node is not None and node.name().startswith(_RESHAPES):
-        node = node.next_functions[0][0]
-    return node is not None and node.name().startswith("Sigmoid")
+def may_be_squashed(scores: Tensor) -> bool:
+    """Whether sigmoids or the like computed these scores, or else no gradient shows what did.
+
+    Their values alone cannot tell: small logits also lie in [0, 1].
+    """
+    return scores.grad_fn is None or _is_squashed(scores.grad_fn)
+
+
+def _is_squashed(node: torch.autograd.graph.Node | None) -> bool:
+    """A constant has no node. It may scale a probability, but one that is added makes a logit."""
+    if node is None:
+        return False
+    name = node.name().partition("Backward")[0]
+    sources = [source for source, _ in node.next_functions]
+    if name in _SCALINGS:
+        sources = [source for source in sources if source is not None]
+    return name in _SQUASHES or (name in _RESHAPES + _SCALINGS + _MIXTURES and all(map(_is_squashed, sources)))

@@ -1,7 +1,9 @@
 """The wrappers that PyTorch puts around a model: for several devices, for compiling and for export."""
 
+import copy
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 
@@ -23,6 +25,14 @@ def unwrapped(model: nn.Module) -> nn.Module:
 def local(model: nn.Module) -> nn.Module:
     """What is inside DistributedDataParallel, whose every forward pass would wait for the other processes."""
     return next((layer.module for layer in layers_of(model) if isinstance(layer, DistributedDataParallel)), model)
+
+
+def cpu_copy(model: nn.Module) -> nn.Module:
+    """A copy of the user's own module on the CPU."""
+    # Pruning and the older weight norm keep a computed weight in an attribute, and `deepcopy` refuses those.
+    tensors = (value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor))
+    copies = {id(tensor): tensor.detach().to("cpu", copy=True) for tensor in tensors}
+    return copy.deepcopy(unwrapped(model), copies).cpu()
 
 
 def set_mode(model: nn.Module, *, training: bool) -> None:

@@ -103,6 +103,30 @@ def test_one_logit_is_certified_by_its_sign_with_or_without_a_sigmoid():
         np.testing.assert_allclose(certify(nn.Sequential(layer, nn.Sigmoid()), **options).margins, exact, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "probability",
+    [
+        lambda z: z.sigmoid().clamp(1e-6, 1 - 1e-6),
+        lambda z: 1 - (-z).sigmoid(),
+        lambda z: (z.sigmoid() + (2 * z).sigmoid()) / 2,
+        lambda z: z.sigmoid().detach(),
+        F.hardsigmoid,
+    ],
+)
+def test_a_single_probability_is_judged_by_a_half_however_it_is_computed(probability):
+    """Taken for a logit it is always positive, and every row of class 1 would be proved at any radius."""
+    data = torch.tensor([[0.9], [0.1], [-0.1], [-0.9]]), torch.tensor([1, 1, 0, 0])
+    with pytest.warns(SaddlecastWarning, match="probabilities"):
+        proof = certify(Function(probability), data, radius=0.2, bounds=None)
+    assert proof.clean_accuracy == 1
+    assert proof.certified.tolist() == [True, False, False, True]
+
+
+@pytest.mark.parametrize("logit", [torch.tanh, lambda z: z.sigmoid() - 0.5, lambda z: z * z.sigmoid()])
+def test_a_bounded_logit_is_not_taken_for_a_probability(logit):
+    assert certify(Function(logit), (torch.tensor([[0.3]]), torch.tensor([1])), radius=0.01).certified.all()
+
+
 def test_the_bound_is_exact_on_one_linear_layer_in_l2():
     model, points, labels = nn.Linear(5, 2), torch.randn(9, 5), torch.arange(9) % 2
     radius = torch.tensor([0.3, 0, 0.1, 0.2, 0.5])

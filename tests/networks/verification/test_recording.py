@@ -1,5 +1,6 @@
 """What a recording cannot vouch for is refused, and the allowance follows the arithmetic in use."""
 
+import json
 import random
 
 import numpy as np
@@ -8,8 +9,12 @@ import torch
 from random_networks import Function
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import prune
 
-from saddlecast.torch import RobustLoss, certify
+from saddlecast import SaddlecastWarning
+from saddlecast.torch import RobustLoss, certify, report
+from saddlecast.torch._verification import recording
+from saddlecast.torch._verification.readers import arithmetic
 
 
 class Rectify(torch.autograd.Function):
@@ -86,6 +91,8 @@ def under_autocast(x):
         (lambda x: x / len(x), "changes between calls"),
         (lambda x: x if torch.is_grad_enabled() else -x, "changes between calls"),
         (lambda x: x if type(x) is torch.Tensor else 2 * x, "one thing for real inputs"),
+        (lambda x: -x if len(x) == 1 else x, "depend on the batch's size"),
+        (lambda x: x + x.max(1, keepdim=True).indices, "`add` of the indices from `max`"),
         (lambda x: x - 1e-6 * x.mean(), "`mean` where a row's answer depends on the rest of its batch"),
         (lambda x: x - x[0], "rest of its batch"),
         (lambda x: x.flip(0), "rest of its batch"),
@@ -116,13 +123,15 @@ def test_autocast_about_the_call_is_refused(classifier, few):
 
 
 @pytest.mark.skipif(not torch._nnpack_available(), reason="This build of PyTorch has no NNPACK.")
-def test_winograd_convolutions_are_refused_with_the_setting_that_avoids_them(monkeypatch):
+def test_winograd_convolutions_are_refused_with_the_setting_that_avoids_them(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     model, data = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten()), (torch.rand(2, 1, 4, 4), torch.tensor([0, 1]))
     with pytest.raises(ValueError, match=r"Winograd.*nnpack\.set_flags\(False\)"):
         certify(model, data, radius=0.01)
     with torch.backends.nnpack.flags(enabled=False):
         assert np.isfinite(certify(model, data, radius=0.01).margins).all()
+    report(model, (data[0], model(data[0]).argmax(1)), tmp_path, radius=1e-4, norm="linf", radii=[], attacks=["fgsm"])
+    assert json.loads((tmp_path / "evaluation.json").read_text(encoding="utf-8"))["certified_accuracy"] == 1
 
 
 @pytest.mark.parametrize(("precision", "bits"), [("high", 10), ("medium", 7)])
@@ -148,6 +157,49 @@ def test_a_constant_that_the_model_changes_later_is_recorded_as_it_was():
 
     proof = certify(Function(reuses_a_buffer), (torch.tensor([[0.9, 0.1]]), torch.tensor([0])), radius=0.1)
     assert proof.margins == pytest.approx([0.1], abs=1e-5)
+
+
+class Remembers(nn.Module):
+    """It adds a share of its last input, if that had the same shape, as a spiking layer does."""
+
+    def __init__(self, share):
+        super().__init__()
+        self.share, self.last = share, torch.zeros(0)
+
+    def forward(self, x):
+        echo = self.share * self.last if self.last.shape == x.shape else 0
+        self.last = x.detach()
+        return x + echo
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_model_that_remembers_its_last_input_is_refused_and_keeps_no_stand_in(rows):
+    data = torch.tensor([[0.9, 0.2]] * rows), torch.zeros(rows, dtype=torch.long)
+    harmless, stateful = Remembers(0.0), Remembers(-2.0)
+    assert certify(harmless, data, radius=0.1).certified.all()
+    with pytest.raises(ValueError, match="bounds cannot follow"):
+        certify(stateful, data, radius=0.1)
+    assert type(harmless.last) is type(stateful.last) is torch.Tensor
+
+
+def test_a_model_whose_gpu_kernels_are_not_covered_is_proved_for_the_cpu(monkeypatch, classifier, few):
+    prune.l1_unstructured(classifier[1], "weight", 0.1)  # Such a model refuses a plain deep copy.
+    expected = certify(classifier, few, radius=0.02)
+    classifier(few[0])
+    errors = [arithmetic.AcceleratorKernelError("Set torch.backends.cudnn.enabled = False.")]
+
+    def refusing_once(*arguments):
+        if errors:
+            raise errors.pop()
+        return arithmetic.arithmetic_of(*arguments)
+
+    monkeypatch.setattr(recording, "arithmetic_of", refusing_once)
+    stream = zip(*(column.split(25) for column in few), strict=True)
+    with pytest.warns(SaddlecastWarning, match="copy of this model on the CPU.*cudnn.enabled"):
+        proof = certify(classifier, stream, radius=0.02)
+    np.testing.assert_allclose(proof.margins, expected.margins)
+    assert proof.device == "cpu"
+    assert "on a CPU" in proof.message
 
 
 def test_rows_of_two_shapes_are_refused():

@@ -1,6 +1,5 @@
 """From a trained network and its test images to the findings that its report shows."""
 
-import copy
 import math
 import re
 import warnings
@@ -23,7 +22,7 @@ from saddlecast.torch._data.samples import Data, in_batches, is_pair
 from saddlecast.torch._threat import Bounds, Radius, ThreatModel, radius_text
 from saddlecast.torch._verification.certificate import ROUNDING_NOTE, Certificate
 from saddlecast.torch._verification.certification import certify
-from saddlecast.torch._wrappers import unwrapped
+from saddlecast.torch._wrappers import cpu_copy
 
 _TIGHT_BRACKET = 0.02  # Heuristic: about the sampling error of 1,000 images.
 _TRIAL_IMAGES = 32  # Derived: if a tenth of the images can be proved, a trial misses them all 3% of the time.
@@ -186,17 +185,10 @@ class _Prover:
 
     def _certify(self, data: Data, threat: ThreatModel, time_limit: float | None) -> Certificate:
         if not all(weight.is_cpu for weight in self._model.parameters()):
-            # The bounds cannot vouch for the convolutions that a GPU's library may choose.
-            self._model = copy.deepcopy(unwrapped(self._model)).cpu()
-        return certify(
-            self._model,
-            data,
-            radius=threat.radii,
-            norm=threat.norm,
-            bounds=threat.bounds,
-            time_limit=time_limit,
-            **self._options,
-        )
+            self._model = cpu_copy(self._model)
+        ball = {"radius": threat.radii, "norm": threat.norm, "bounds": threat.bounds}
+        with torch.backends.nnpack.flags(enabled=False):  # Without oneDNN, PyTorch would pick it for large batches.
+            return certify(self._model, data, time_limit=time_limit, **ball | self._options)
 
 
 def _no_proofs(attacked: Evaluation, note: str = "") -> Proofs:

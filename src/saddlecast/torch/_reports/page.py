@@ -31,8 +31,8 @@ _LISTED_CLASSES = 100  # Heuristic: keeps the page readable.
 _VERSION = 2
 _WORST_CASE = "The worst case counts an image only if it withstands every attack. A stronger attack can only lower it."
 _VERDICTS = (
-    "No attack can break an image that is proved, when the network runs on a CPU. A broken one is misclassified "
-    "somewhere within the radius."
+    "No attack can break an image that is proved, when the network runs on a CPU without NNPACK's convolutions. A "
+    "broken one is misclassified somewhere within the radius."
 )
 
 

@@ -34,6 +34,7 @@ class Certificate:
         counterexamples: Those points, in the shape of the data. Rows that are not broken hold NaN.
         clean_accuracy: The accuracy with no attack.
         limited_by_rounding: Whether the allowance for rounding alone defeats most proofs.
+        device: The kind of device, such as `"cpu"`, whose arithmetic the proofs cover.
     """
 
     radius: Radius
@@ -45,6 +46,7 @@ class Certificate:
     counterexamples: NDArray[np.floating]
     clean_accuracy: float
     limited_by_rounding: bool
+    device: str
 
     @property
     def certified(self) -> NDArray[np.bool_]:
@@ -64,10 +66,11 @@ class Certificate:
     @property
     def message(self) -> str:
         """The result in a sentence or two."""
+        processor = "CPU" if self.device == "cpu" else "GPU"
         sentences = [
             f"On {len(self.margins):,} images: {self.clean_accuracy:.1%} clean, and {self.certified_accuracy:.1%} "
-            f"proved robust at {self.norm} radius {radius_text(self.radius)}; {self.broken.mean():.1%} are broken and "
-            f"{self.unknown.mean():.1%} unknown."
+            f"proved robust at {self.norm} radius {radius_text(self.radius)} on a {processor}; "
+            f"{self.broken.mean():.1%} are broken and {self.unknown.mean():.1%} unknown."
         ]
         if self.limited_by_rounding:
             sentences.append(ROUNDING_NOTE)
@@ -79,7 +82,7 @@ class Certificate:
         """Write `certificate.json`, each row's verdict in `verdicts.csv`, and `counterexamples.npz`."""
         verdicts = np.select([self.certified, self.broken], ["proved", "broken"], "unknown")
         summary = {"radius": self.radius, "norm": self.norm, "bounds": self.bounds, "method": self.method}
-        summary |= {"rows": len(verdicts), "clean_accuracy": self.clean_accuracy}
+        summary |= {"device": self.device, "rows": len(verdicts), "clean_accuracy": self.clean_accuracy}
         summary |= {verdict: int((verdicts == verdict).sum()) for verdict in ("proved", "broken", "unknown")}
         with writing_together(folder) as scratch:
             write_document(scratch / "certificate.json", "certificate", _VERSION, summary)

@@ -2,22 +2,28 @@
 
 import math
 import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
 from saddlecast._core.checks import count, positive
+from saddlecast._core.outcome import warn
 from saddlecast._core.progress import progress_bar
 from saddlecast.torch._attacks.ascent import Attacker, CleanBatch, attacking, step_sizes, top_wrong_classes
 from saddlecast.torch._data.samples import Data, count_images, in_batches
 from saddlecast.torch._model import is_correct
 from saddlecast.torch._threat import Bounds, Radius, ThreatModel
+from saddlecast.torch._wrappers import cpu_copy
 
 from .bounds.enclosure import rows_at_once
 from .bounds.query import Query, bound_margins, guessed_margins
 from .bounds.regions import Ball, region_of
 from .certificate import Certificate
+from .readers.arithmetic import AcceleratorKernelError
 from .recording import Recording
 from .search.schedule import search
 
@@ -41,7 +47,7 @@ def certify(
 
     The model's own `forward` is recorded as a graph. Intervals go through it, and then, for the rows that they leave,
     linear bounds (CROWN; Zhang and others, 2018). Both are computed in float64, and allow for the most that the model's
-    own rounding can add.
+    own rounding can add. On a GPU whose convolutions they cannot cover, they are for a copy of the model on the CPU.
 
     Args:
         time_limit: Seconds to spend in all, after those bounds, on the rows that are still unknown: first on an attack,
@@ -60,8 +66,11 @@ def certify(
     """
     threat = ThreatModel(radius, norm, bounds)
     seconds = None if time_limit is None else positive("time_limit", time_limit)
-    with attacking(model, threat) as attacker:
-        recording, rows = _bound_all(attacker, data, count("batch_size", batch_size), progress)
+    batches = in_batches(data, count("batch_size", batch_size))
+    first = next(batches)
+    with _recorded(model, threat, *first, batch_size) as (attacker, recording):
+        with progress_bar(count_images(data), "Proving", unit="image", show=progress) as bar:
+            rows = _bound_all(attacker, recording, chain([first], batches), batch_size, bar.update)
         clean_accuracy = (~rows.broken).double().mean().item()
         few_proved = (rows.margins > 0).double().mean().item() < clean_accuracy / 2
         limited = few_proved and _fails_at_radius_zero(recording, rows)
@@ -78,7 +87,31 @@ def certify(
         counterexamples=rows.points.numpy(),
         clean_accuracy=clean_accuracy,
         limited_by_rounding=limited,
+        device=(attacker.classifier.device or first[0].device).type,
     )
+
+
+@contextmanager
+def _recorded(
+    model: nn.Module, threat: ThreatModel, images: Tensor, labels: Tensor, batch_size: int
+) -> Iterator[tuple[Attacker, Recording]]:
+    """The model and its graph, or those of a copy on the CPU if no proof can cover the convolutions of its GPU."""
+
+    def recording_of(attacker: Attacker) -> Recording:
+        return Recording.of(attacker.classifier, next(attacker.batches(images, labels, batch_size)).images)
+
+    with attacking(model, threat) as attacker:
+        try:
+            recording = recording_of(attacker)
+        except AcceleratorKernelError as error:
+            if attacker.classifier.device is None:  # It has no weights to move.
+                raise
+            warn(f"The proofs are for a copy of this model on the CPU, and not for its own device. {error}")
+        else:
+            yield attacker, recording
+            return
+    with attacking(cpu_copy(model), threat) as attacker:
+        yield attacker, recording_of(attacker)
 
 
 @dataclass(eq=False)
@@ -102,23 +135,25 @@ class _Rows:
 
 
 @torch.no_grad()
-def _bound_all(attacker: Attacker, data: Data, batch_size: int, progress: bool) -> tuple[Recording, _Rows]:
-    recording = None
+def _bound_all(
+    attacker: Attacker,
+    recording: Recording,
+    batches: Iterable[tuple[Tensor, Tensor]],
+    batch_size: int,
+    count_done: Callable[[int], object],
+) -> _Rows:
+    size = min(rows_at_once(recording.graph), max(1, _OBJECTIVE_ENTRIES // recording.graph.sizes[-1] ** 2))
     parts = []
-    with progress_bar(count_images(data), "Proving", unit="image", show=progress) as bar:
-        for images, labels in in_batches(data, batch_size):
-            for batch in attacker.batches(images, labels, batch_size):
-                recording = recording or Recording.of(attacker.classifier, batch.images)
-                size = min(rows_at_once(recording.graph), max(1, _OBJECTIVE_ENTRIES // batch.logits.shape[1] ** 2))
-                for group in map(CleanBatch, *(column.split(size) for column in batch)):
-                    parts.append(_bound(attacker, recording, group))
-                    bar.update(len(group.labels))
-    assert recording is not None  # `in_batches` refuses empty data.
-    return recording, _Rows.joined(parts)
+    for images, labels in batches:
+        for batch in attacker.batches(images, labels, batch_size):
+            for group in map(CleanBatch, *(column.split(size) for column in batch)):
+                parts.append(_bound(attacker, recording, group))
+                count_done(len(group.labels))
+    return _Rows.joined(parts)
 
 
 def _bound(attacker: Attacker, recording: Recording, batch: CleanBatch) -> _Rows:
-    recording.check(batch.images, batch.logits, from_probabilities=bool(attacker.classifier.gives_probabilities))
+    recording.check(attacker.classifier, batch.images, batch.logits)
     wrong = ~is_correct(batch.logits, batch.labels).to(recording.home)
     margins = bound_margins(recording.query(attacker.threat, batch.images, batch.labels), hopeless=wrong)
     return _Rows(batch.images.cpu(), batch.labels.cpu(), margins.where(~wrong, margins.clamp(max=0)).cpu(), wrong.cpu())

@@ -14,16 +14,18 @@ from saddlecast.torch._wrappers import fixed_batch_size, unwrapped
 
 from .bounds.query import Query, crown_bound
 from .bounds.regions import region_of
+from .graph.affine import Scale
 from .graph.graph import Graph
 from .graph.nonlinear import Curve
 from .graph.rounding import Rounding
 from .readers.arithmetic import arithmetic_of
 from .readers.onnx_network import OnnxNetwork
 from .readers.tape import Tape
-from .readers.tracing import refusal, trace
+from .readers.tracing import keeping_no_stand_ins, refusal, trace
 
 _SATURATED = 8.0  # Past this difference of logits, one that is recovered from probabilities is imprecise.
 _SUSPECTS = 4  # How many rows whose logits are unlike the graph's to look into.
+_LONE_ROWS = 3
 
 
 class Recorded(NamedTuple):
@@ -42,14 +44,19 @@ def record(classifier: Classifier, model: nn.Module, images: Tensor, *, rows: in
         raise refusal("a TorchScript module, which hides its operations")
     rows = 1 if isinstance(model, OnnxNetwork) else fixed_batch_size(model) or rows
     tape = Tape(tuple(images.shape[1:]), rows, model_dtype(model, images), images.device, for_proof)
-    output = trace(lambda batch: scores_in(model(batch), classifier.warn_once), tape)
+    with keeping_no_stand_ins(model):
+        output = trace(lambda batch: scores_in(model(batch), classifier.warn_once), tape)
     graph = tape.graph_of(output)
-    if graph.sizes[-1] == 1 and classifier.gives_probabilities:
-        last = graph.nodes[graph.output]
-        if not isinstance(last.operation, Curve) or last.operation.function is not torch.sigmoid:
-            raise refusal("a probability that does not come straight from a sigmoid")
+    if graph.sizes[-1] > 1 or not classifier.gives_probabilities:
+        return Recorded(graph, output.is_softmax)
+    last = graph.nodes.get(graph.output)
+    if last and isinstance(last.operation, Curve) and last.operation.function is torch.sigmoid:
         return Recorded(graph.up_to(last.inputs[0]), is_squashed=True)
-    return Recorded(graph, output.is_softmax)
+    if not for_proof:
+        raise refusal("a probability that does not come straight from a sigmoid")
+    two, one = output.per_entry(2.0), output.per_entry(1.0)
+    lead = output.elementwise(Scale(two, -one, one, operations=2))  # p − (1 − p) has the sign of the logit.
+    return Recorded(tape.graph_of(lead), is_squashed=False)
 
 
 def model_dtype(model: nn.Module, images: Tensor) -> torch.dtype:
@@ -92,6 +99,7 @@ class Recording:
         model = unwrapped(classifier.model)
         with torch.enable_grad():
             graph, is_squashed = record(classifier, model, images, rows=2, for_proof=True)
+        lone_answers = _lone_answers(classifier, images)  # In between, so that any state that they leave shows.
         with torch.no_grad():
             again = record(classifier, model, images, rows=3, for_proof=True).graph
         if not graph.same_as(again):
@@ -102,7 +110,10 @@ class Recording:
         outputs = graph.sizes[-1]
         roundings = 64 if outputs == 1 and is_squashed else 10 * (1 + math.log(outputs))
         home = torch.device("cpu") if images.is_mps else images.device
-        return cls(graph, is_squashed, graph.rounding(arithmetic), roundings * arithmetic.roundoff, home)
+        recording = cls(graph, is_squashed, graph.rounding(arithmetic), roundings * arithmetic.roundoff, home)
+        for row, logits in lone_answers:
+            recording.check(classifier, row, logits)
+        return recording
 
     def query(self, threat: ThreatModel, images: Tensor, labels: Tensor) -> Query:
         """The claim that each image's label has the largest logit all over its ball."""
@@ -112,16 +123,17 @@ class Recording:
         offsets = torch.full_like(weights[..., 0], -self.least_margin)
         return Query(self.graph, self.rounding, region_of(threat, images), weights, offsets)
 
-    def check(self, images: Tensor, logits: Tensor, *, from_probabilities: bool) -> None:
+    @torch.no_grad()
+    def check(self, classifier: Classifier, images: Tensor, logits: Tensor) -> None:
         """Refuse a model whose real logits are further from the graph's than rounding explains.
 
         Code that inspects its input's type can take another path for a real image than it did for the stand-in.
-        `from_probabilities` says that the logits are the logarithms of what the model returned.
         """
         if (shape := tuple(images.shape[1:])) != self.graph.input_shape:
             raise ValueError(f"The rows must have one shape, not {self.graph.input_shape} and {shape}.")
+        from_probabilities = classifier.gives_probabilities  # The logits are then the logarithms of the outputs.
         images, logits = images.to(self.home), logits.to(self.home).double()
-        if from_probabilities and not self.is_squashed:  # The outputs only happen to add up to 1.
+        if from_probabilities and not self.is_squashed:  # The graph gives the probabilities themselves.
             logits = logits.exp()
         predicted = logits.argmax(1)
         real = logits.amax(1, keepdim=True) - logits.gather(1, wrong_classes(predicted, logits.shape[1]))
@@ -141,4 +153,18 @@ class Recording:
         weights = (signs[:, None] * query.objectives[places])[:, None, None]
         offsets = (-signs * real[places] - tolerance[places] / 2)[:, None, None]
         if (crown_bound(replace(query[rows], weights=weights, offsets=offsets)) > 0).any():
-            raise refusal("a model that computes one thing for real inputs, and another when it is recorded")
+            raise refusal(
+                "a model that computes one thing for real inputs, and another when it is recorded: it may remember its "
+                "last input, or depend on the batch's size"
+            )
+
+
+@torch.no_grad()
+def _lone_answers(classifier: Classifier, images: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """A few rows, each with its logits in a batch of its own, as in service. None if the model needs larger batches."""
+    model = unwrapped(classifier.model)
+    rows = [images[:1], *images[:_LONE_ROWS].split(1)]
+    try:
+        return [(row, classifier.forward(row, wrapper=model)) for row in rows]
+    except (ValueError, RuntimeError, IndexError, AssertionError):
+        return []

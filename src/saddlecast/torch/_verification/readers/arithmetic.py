@@ -23,6 +23,10 @@ _REMEDIES = {
 _BATCH_SIZES = (1, 64)  # PyTorch picks one kernel for small batches, and another for large ones.
 
 
+class AcceleratorKernelError(UnsupportedOperationError):
+    """A GPU would run the model's convolutions in a way that no allowance covers. A CPU may not."""
+
+
 def arithmetic_of(graph: Graph, dtype: torch.dtype, device: torch.device) -> Arithmetic:
     """The arithmetic of a model of this type on this device, if the allowances for rounding can cover it."""
     if torch.finfo(dtype).bits < 32:
@@ -66,7 +70,8 @@ def _require_plain_sums(layer: Convolution | Filter, dtype: torch.dtype, device:
         backend = torch._C._select_conv_backend(batch, weight, None, *layer.geometry).name
         if not backend.startswith(_PLAIN_SUMS) and not (backend == _UNNAMED and device.type == "cpu" and transposed):
             remedy = _REMEDIES.get(backend, "Use model.cpu().double()")
-            raise UnsupportedOperationError(
+            error = UnsupportedOperationError if device.type == "cpu" else AcceleratorKernelError
+            raise error(
                 f"PyTorch would run this model's convolutions with {backend}, which may use Winograd's method or the "
                 f"FFT. No proof here covers their rounding. {remedy}, both to certify the model and to run it."
             )

@@ -24,6 +24,10 @@ def rearrange(function: Function, input: Symbol, *rest: object, **options: objec
     return input.rearranged(places) if isinstance(places, Tensor) else tuple(map(input.rearranged, places))
 
 
+def expand_as(_: Function, input: Symbol, other: Symbol | Tensor) -> Symbol:
+    return input.rearranged(input.places().expand(other.shape))
+
+
 def join(function: Function, tensors: Sequence[Operand], *rest: object, **options: object) -> Symbol:
     first = next(part for part in tensors if isinstance(part, Symbol))
     whole, places = joined([first.lifted(part) for part in tensors])

@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from saddlecast.torch._verification.graph.operation import UnsupportedOperationError
 
 from .tape import MIXES_ROWS, Function, Symbol, Tape
-from .translation import ONLY_MOVES, SHARES_MEMORY, TRANSLATIONS, detach, spellings
+from .translation import ONLY_MOVES, PROPERTIES, SHARES_MEMORY, TRANSLATIONS, detach, spellings
 
 Arguments = Sequence[Any]  # Whatever the model passed.
 Options = dict[str, Any]
@@ -32,6 +32,7 @@ _METADATA |= {"device", "is_cpu", "is_cuda", "is_mps"}
 _FACTORIES = set(spellings("zeros_like ones_like full_like new_zeros new_ones new_full"))
 _CASTS = set(spellings("to type_as"))
 _SOFTMAX = set(spellings("softmax log_softmax"))
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _STALE = "that may have been changed in place through a view"
 _CUSTOM_APPLY = torch.autograd.Function.apply.__code__
 
@@ -62,6 +63,8 @@ class _StandIn(Tensor):
     ) -> object:
         function = getattr(func, "overloadpacket", func)
         name = (function.__self__ if function.__name__ in ("__get__", "__set__") else function).__name__
+        if function.__name__ == "__get__":
+            function = PROPERTIES.get(name, function)
         if name in _METADATA:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs or {})
@@ -71,7 +74,8 @@ class _StandIn(Tensor):
         tape = inputs[0].symbol.tape
         _refuse_custom_function(tape)
         try:
-            return _apply(function, inputs, args, dict(kwargs or {}))
+            options = {_NUMPY_NAMES.get(key, key): value for key, value in (kwargs or {}).items()}
+            return _apply(function, inputs, args, options)
         except UnsupportedOperationError as error:
             _refuse(tape, f"`{name.strip('_')}` {error}".rstrip())
         except (TypeError, AttributeError, RuntimeError, IndexError, NotImplementedError):
@@ -128,6 +132,24 @@ def trace(forward: Callable[[Tensor], object], tape: Tape) -> Symbol:
     if symbol.run != symbol.size:
         _refuse(tape, f"logits {MIXES_ROWS}")
     return symbol
+
+
+@contextmanager
+def keeping_no_stand_ins(model: nn.Module) -> Iterator[None]:
+    """Where `forward` keeps one in an attribute, as in `self.features = x`, put back what was there before."""
+    stores = [(store, dict(store)) for module in model.modules() for store in (vars(module), module._buffers)]
+    try:
+        yield
+    finally:
+        for store, before in stores:
+            changed = [name for name, value in store.items() if value is not before.get(name)]
+            for name in changed:
+                if not _stand_ins(store[name], None):
+                    continue
+                if name in before:
+                    store[name] = before[name]
+                else:
+                    del store[name]
 
 
 def refusal(what: str) -> UnsupportedOperationError:

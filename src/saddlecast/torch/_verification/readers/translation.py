@@ -35,6 +35,8 @@ def _linear(_: Function, input: Symbol, weight: Operand, bias: Operand | None = 
 def _matmul(function: Function, input: Operand, other: Operand) -> Symbol:
     if isinstance(input, Symbol) and isinstance(other, Tensor) and other.ndim == 2:
         return _linear(function, input, other.T)
+    if isinstance(input, Symbol) and isinstance(other, Tensor) and other.ndim == 1:
+        return replace(_linear(function, input, other[None]), shape=input.shape[:-1])
     if isinstance(other, Symbol) and isinstance(input, Tensor) and input.ndim == 2:
         if len(other.shape) == 1:
             return _linear(function, other, input)
@@ -206,6 +208,31 @@ def _amin(function: Function, input: Symbol, dim: Axes = None, keepdim: bool = F
     return _multiply(function, _reduce("amax", function, _multiply(function, input, -1), dim, keepdim), -1)
 
 
+def _pairwise(function: Function, input: Operand, other: Operand) -> Symbol:
+    """The larger or the smaller of two, entry by entry."""
+    is_larger = function.__name__.startswith("max")
+    if isinstance(input, Symbol) and isinstance(other, Symbol):
+        pairs = moving.join(torch.stack, _broadcast(input, other), -1)
+        return _reduce("amax", function, pairs, -1) if is_larger else _amin(function, pairs, -1)
+    x, limit = (input, other) if isinstance(input, Symbol) else (other, input)
+    assert isinstance(x, Symbol)
+    return _clamp(function, x, min=limit) if is_larger else _clamp(function, x, max=limit)
+
+
+def _extreme(
+    function: Function, input: Symbol, dim: int | Operand | None = None, keepdim: bool = False
+) -> Symbol | tuple[Symbol, Symbol]:
+    """`max` or `min`: of everything, of two tensors, or along an axis and then with its indices."""
+    if dim is not None and not isinstance(dim, int):
+        return _pairwise(function, input, dim)
+    is_larger = function.__name__ == "max"
+    values = _reduce("amax", function, input, dim, keepdim) if is_larger else _amin(function, input, dim, keepdim)
+    if dim is None:
+        return values
+    indices = replace(values, flaw=f"of the indices from `{function.__name__}`")
+    return getattr(torch.return_types, function.__name__)((values, indices))
+
+
 def _identity(_: Function, input: Symbol, *, memory_format: torch.memory_format | None = None) -> Symbol:
     return input
 
@@ -230,6 +257,8 @@ def _dropout(function: Function, input: Symbol, p: float = 0.5, training: bool =
         return input
     if input.tape.for_proof:
         raise UnsupportedOperationError("that stays on in evaluation mode")
+    if function.__name__ == "alpha_dropout":
+        raise UnsupportedOperationError("in training")
     axes = 0 if function.__name__ == "dropout" else len(input.shape) - 2  # The others drop whole channels.
     return input.elementwise(Dropout(p, input.size // input.blocks(axes)))
 
@@ -250,18 +279,21 @@ _CURVES = {
 }
 _MOVING: dict[str, Function] = {
     "view reshape flatten unflatten squeeze unsqueeze view_as reshape_as": moving.reshape,
-    "permute transpose t movedim expand __getitem__ select slice narrow chunk split unbind": moving.rearrange,
+    "permute transpose swapaxes t adjoint movedim moveaxis expand": moving.rearrange,
+    "__getitem__ select slice narrow chunk split unbind": moving.rearrange,
+    "expand_as": moving.expand_as,
     "contiguous": _identity,
     "detach": detach,
 }
 # These may return their input's own memory, so that a later operation in place changes both.
 _SHARING: dict[str, Function] = _MOVING | {
-    "to float double type type_as": _cast,
-    "dropout dropout1d dropout2d dropout3d feature_dropout": _dropout,
+    "to float double type type_as cpu cuda": _cast,
+    "dropout dropout1d dropout2d dropout3d feature_dropout alpha_dropout": _dropout,
 }
 _COPYING: dict[str, Function] = {
     "linear": _linear,
     "matmul mm __matmul__": _matmul,
+    "addmm": lambda function, input, mat1, mat2: _add(function, _matmul(function, mat1, mat2), input),
     "conv1d conv2d conv3d": sliding.convolution,
     "conv_transpose1d conv_transpose2d conv_transpose3d": sliding.transposed_convolution,
     "max_pool1d max_pool2d max_pool3d": sliding.max_pool,
@@ -285,8 +317,11 @@ _COPYING: dict[str, Function] = {
     **{names: partial(_curve, curve) for names, curve in _CURVES.items()},
     **{kind: partial(_reduce, kind) for kind in ("sum", "mean", "amax")},
     "amin": _amin,
-    "flip roll repeat index_select pixel_shuffle pixel_unshuffle channel_shuffle": moving.rearrange,
-    "cat concat concatenate stack": moving.join,
+    "max min": _extreme,
+    "maximum minimum": _pairwise,
+    "flip roll repeat tile repeat_interleave index_select": moving.rearrange,
+    "pixel_shuffle pixel_unshuffle channel_shuffle": moving.rearrange,
+    "cat concat concatenate stack hstack": moving.join,
     "pad": moving.padded,
     "clone": _identity,
     "add": _add,
@@ -315,5 +350,7 @@ TRANSLATIONS = {
     for function, pure in spellings(names).items()
 }
 TRANSLATIONS[functional.batch_norm] = partial(_batch_norm, functional.batch_norm)  # Its arguments have another order.
+PROPERTIES = {"T": Tensor.t, "mT": Tensor.adjoint}
+"""The methods that do what these attributes do."""
 SHARES_MEMORY = {function for names in _SHARING for function in spellings(names)}
 ONLY_MOVES = {function for names in _MOVING for function in spellings(names)}
