@@ -63,6 +63,16 @@ def test_a_run_continues_from_its_weights(loss):
     assert_allclose(rest.intercept, whole.intercept, rtol=1e-10)
 
 
+def test_square_weights_are_never_read_the_wrong_way_round():
+    whole = table("softmax")
+    problem = sc.Problem(sc.Samples(whole.data.features[:, :3], whole.data.targets), radius=0.1, loss="softmax")
+    first = sc.simulate(problem, optimizer=SGD(0.1), batch_size=48, steps=[20], seed=0)
+    with pytest.raises(ValueError, match="start is square"):
+        problem.replace(start=first.weights[0])
+    continued = problem.replace(start=first.weights[:1]).replace(norm="l2")
+    assert_allclose(sc.simulate(continued, optimizer=SGD(0.1), steps=[0, 1]).risk[0, 0], first.risk[0, 0], rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("loss", "norm", "optimizer"),
     [("softmax", "linf", AdamW(0.1)), ("hinge", "l2", SGD(0.1, 0.9)), ("squared", "linf", SGD(0.15))],

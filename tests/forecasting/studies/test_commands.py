@@ -67,13 +67,12 @@ def test_a_table_is_scaled_and_gets_a_safe_rate(run):
 
 @pytest.mark.slow
 def test_a_plan_is_compared_with_the_best_constant_rate_and_stored(run, tmp_path):
-    result = run("forecast", *DIABETES, "--radius", 0.3, "--learning-rate", "planned", "--holdout", 0.2)
+    result = run("forecast", *DIABETES, "--radius", 0.3, "--learning-rate", "planned")
     final = result.summary["final"]
     assert result.summary["optimum"]["objective"] < final["forecast"]["objective"] < final["constant"]["objective"]
+    assert result.summary["warnings"] == []
     assert "best constant rate" in result.page
-    again = run(
-        "forecast", *DIABETES, "--radius", 0.3, "--learning-rate", tmp_path / "out/schedule.json", "--holdout", 0.2
-    )
+    again = run("forecast", *DIABETES, "--radius", 0.3, "--learning-rate", tmp_path / "out/schedule.json")
     assert again.summary["final"]["forecast"] == final["forecast"]
 
 

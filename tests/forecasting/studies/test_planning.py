@@ -9,6 +9,7 @@ from examples_of import breast_cancer, isotropic, not_commuting, ode_forecast, p
 from scipy.optimize import minimize_scalar
 
 import saddlecast as sc
+from saddlecast._forecasting.studies.planning.planning import Planner
 
 pytestmark = pytest.mark.filterwarnings("error::saddlecast.SaddlecastWarning")
 
@@ -181,3 +182,18 @@ def test_a_risk_that_is_never_reached():
     with pytest.raises(ValueError, match="levels off"):
         sc.samples_needed(problem, adversarial_risk=1.01 * floor, learning_rate=1.0)
     assert sc.samples_needed(problem, adversarial_risk=100).samples == 0
+
+
+def test_a_plan_on_rows_stays_under_the_stable_rate():
+    rows = np.random.default_rng(1).standard_t(3, size=(300, 6))
+    problem = sc.Problem(sc.Samples(rows, rows.sum(axis=1)), radius=0.05)
+    assert max(sc.plan(problem, steps=30).rates) == pytest.approx(sc.max_learning_rate(problem))
+
+
+def test_the_commands_plan_owes_nothing_to_the_held_out_rows():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(60, 5))
+    samples = sc.Samples(rows, rows[:, 0] + rng.normal(size=60))
+    problems = [sc.Problem(samples, radius=0.1, validation=sc.Samples(rows, sign * rows[:, 0])) for sign in (1, -1)]
+    first, second = (Planner(problem, 1, cross_validate=True).schedule(10) for problem in problems)
+    assert first.rates == second.rates

@@ -68,8 +68,8 @@ class Problem:
         link: `link(score, noise)` makes a target from the teacher's score and the label noise. None is their sum.
         noise_std: η, the standard deviation of the normal label noise.
         ridge: λ, the weight of the penalty.
-        start: X₀. None is zero. Under softmax it has a column for each class. Unless it is square, it may have a row
-            for each instead, like the `weights` of a run.
+        start: X₀. None is zero. Under softmax its shape is (d, classes), or (classes, d) like the `weights` of a run.
+            Where those are the same, give it as (1, classes, d).
         start_intercept: Where a fitted intercept starts: a number, or under softmax one for each class.
         fit_intercept: For `Samples`, add a bias that is neither attacked nor penalised. d does not count it.
         validation: Held-out `Samples`, on which every curve is measured too.
@@ -151,7 +151,10 @@ class Problem:
             refuse_unused_noise(changed)
             origin = self._origin and dataclasses.replace(self._origin, rows=None)
             return changed._with(_classifies=check_targets(changed, self._link), _origin=origin)
-        arguments = {name: getattr(self, name) for name in names} | changes
+        arguments = {name: getattr(self, name) for name in names}
+        if self.classes and isinstance(self.start, np.ndarray):
+            arguments["start"] = self.start.T[None]  # The shape that cannot be misread.
+        arguments |= changes
         if self._origin is None or changes.keys() & {"data", "fit_intercept"}:
             return Problem(**arguments)
         arguments["fit_intercept"] = False
@@ -281,8 +284,15 @@ def _start(value: ArrayLike | InfiniteRandom | None, dimension: float, classes: 
         return _weights("start", value, dimension, InfiniteRandom)
     start = finite_array("start", value)
     shape = (dimension, classes)
+    if start.shape == (1, classes, dimension):
+        return start[0].T.copy()
     if start.shape not in (shape, shape[::-1]):
         raise ValueError(f"start needs a column for each class, shape {shape}, but its shape is {start.shape}.")
+    if classes == dimension and not np.array_equal(start, start.T):
+        raise ValueError(
+            "start is square, so its classes could be its rows or its columns. Pass start[None] if they are its rows, "
+            "as in the weights of a run, or start.T[None] if they are its columns, as in those of an optimum."
+        )
     return start if start.shape == shape else start.T.copy()
 
 

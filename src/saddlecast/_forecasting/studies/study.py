@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlecast._core.checks import Array, choice, count
+from saddlecast._core.progress import progress_bar
 from saddlecast._forecasting.population import population_of
 from saddlecast._forecasting.population.minimizer import optimum_within
 from saddlecast._forecasting.problem.curves import Curves
@@ -27,7 +28,7 @@ from saddlecast.optimizers import Optimizer
 from saddlecast.schedules import PerStep
 
 from .check import Check
-from .planning.planning import Planner, plan
+from .planning.planning import Planner
 from .reports.more_rows import more_rows
 
 DEFAULT_HORIZON = 30.0
@@ -83,8 +84,9 @@ class Study:
         optimizer = dataclasses.replace(self.optimizer, lr=rate)  # type: ignore[arg-type]
         return {"learning_rate": None, "optimizer": optimizer, "shuffle": self.shuffle}
 
-    def planner(self, problem: Problem, batch_size: int) -> Planner:
-        return Planner(problem, batch_size, optimizer=self.optimizer, shuffle=self.shuffle)
+    def safe_rate(self, problem: Problem, batch_size: int) -> float:
+        planner = Planner(problem, batch_size, optimizer=self.optimizer, shuffle=self.shuffle)
+        return self.in_own_units(planner.safe_rate(self.times(batch_size)[-1]))
 
     def in_own_units(self, rate: float) -> float:
         """A constant rate from a planner, which has the paper's units."""
@@ -187,10 +189,12 @@ def carry_out(study: Study) -> Outlook:
 
     best_constant = None
     if rate == "auto":
-        rate = study.in_own_units(study.planner(problem, batch_size).safe_rate(times[-1]))
+        rate = study.safe_rate(problem, batch_size)
     elif rate == "planned":
-        rate = plan(problem, horizon=times[-1], optimizer=study.optimizer, batch_size=batch_size, shuffle=study.shuffle)
-        constant = study.planner(problem, batch_size).search(times[-1], constant=True)
+        with progress_bar(None, "plan", unit="trial") as bar:
+            planner = Planner(problem, batch_size, bar.update, study.optimizer, study.shuffle, cross_validate=True)
+            rate = planner.schedule(times[-1])
+            constant = planner.search(times[-1], constant=True)
         with warnings.catch_warnings(action="ignore"):  # They would be taken for warnings about the plan.
             best_constant = trial(study.in_own_units(constant.schedule.rates[0]))
     main = trial(rate)

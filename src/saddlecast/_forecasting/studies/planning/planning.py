@@ -26,7 +26,7 @@ from saddlecast._forecasting.theory.stable_rate import max_learning_rate
 from saddlecast.optimizers import Optimizer
 from saddlecast.schedules import PerStep, Piecewise
 
-from .trials import Forecasts, Outcome, Runs, forecasts_of
+from .trials import Forecasts, Outcome, Runs, folds_of, forecasts_of
 
 _MOST_WORK = 2e7  # A search stops after this many steps times coordinates, which is about two seconds.
 _LONGEST_RUN = 5e7  # Tuned, in samples times coordinates: about 30 ms. Past this, forecasts are the cheaper,
@@ -83,14 +83,7 @@ def plan(
     timing = Timing(times=horizon, steps=steps, epochs=epochs)
     horizon = float(timing.in_times(problem, batch_size, shuffle=shuffle)[-1])
     with progress_bar(None, "plan", unit="trial", show=progress) as bar:
-        found = Planner(problem, batch_size, bar.update, optimizer, shuffle).search(horizon)
-    if found.caveat:
-        warn(found.caveat)
-    schedule = found.schedule
-    if optimizer is None:
-        return schedule
-    d = problem.dimension
-    return PerStep(Piecewise(times=[t * d for t in schedule.times], rates=[rate / d for rate in schedule.rates]))
+        return Planner(problem, batch_size, bar.update, optimizer, shuffle).schedule(horizon)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,8 +103,14 @@ class Planner:
         report: Callable[[int], object] = int,
         optimizer: Optimizer | None = None,
         shuffle: bool = False,
+        *,
+        cross_validate: bool = False,
     ) -> None:
-        self._problem = problem
+        """To `cross_validate` leaves any `validation` rows unseen, and judges on folds of the others in their place."""
+        self._whole = problem
+        self._folds = folds_of(problem, batch_size) if cross_validate else [problem]
+        self._problem = problem = self._folds[0]
+        self._pytorch_units = optimizer is not None
         self._batch_size = batch_size
         self._report = report
         self._rows = len(problem.data) if isinstance(problem.data, Samples) else 0
@@ -128,6 +127,17 @@ class Planner:
             )
         self._patience = 3e5  # Tuned: the solver steps that may go to failed forecasts before any has succeeded.
         self._floor = optimum(problem).objective if self._plain and is_least_squares(problem) else 0.0
+
+    def schedule(self, horizon: float) -> Piecewise | PerStep:
+        """The best one, in PyTorch's units if it is for an optimizer. It warns of any caveat."""
+        found = self.search(horizon)
+        if found.caveat:
+            warn(found.caveat)
+        best = found.schedule
+        if not self._pytorch_units:
+            return best
+        d = self._problem.dimension
+        return PerStep(Piecewise(times=[t * d for t in best.times], rates=[rate / d for rate in best.rates]))
 
     def search(self, horizon: float, *, constant: bool = False) -> Plan:
         """The best schedule, or the best constant rate."""
@@ -194,6 +204,13 @@ class Planner:
     def _forecasts(self) -> list[Forecasts]:
         return forecasts_of(self._problem, self._batch_size)
 
+    @cached_property
+    def _ceiling(self) -> float:
+        """Above the stable rate, rare spikes on heavy rows make the mean risk, and a few runs would not show them."""
+        if not (self._rows and self._problem.loss._quadratic) or why_not_plain(self._problem, self._optimizer):
+            return math.inf
+        return max_learning_rate(self._whole, batch_size=self._batch_size)
+
     def _runs_per_trial(self, horizon: float) -> int:
         """Short runs are both the noisiest and the cheapest, so they get more. Zero leaves the search to forecasts."""
         samples, size = horizon * self._problem.dimension * self._batch_size, self._population.size
@@ -203,11 +220,9 @@ class Planner:
 
     def _trials(self, runs: int, stage: int) -> Forecasts | Runs:
         seeds = np.random.SeedSequence(0, spawn_key=[stage]).spawn(runs)  # None of these is a seed of `simulate`.
-        return (
-            Runs(self._problem, self._batch_size, seeds, self._optimizer, self._shuffle)
-            if runs
-            else self._forecasts[-1]
-        )
+        if not runs:
+            return self._forecasts[-1]
+        return Runs(self._folds, self._batch_size, seeds, self._optimizer, self._shuffle)
 
     def _first_guess(self, knots: Array, shape: Array) -> Array:
         """A long run is approached from below. On rows, Polyak's factor f/g² at zero carries the targets' units."""
@@ -267,7 +282,7 @@ class Planner:
             if power not in tried:
                 moved = rates * factor**power
                 moved *= np.trapezoid(rates, knots) / np.trapezoid(moved, knots) if np.ndim(factor) else 1
-                tried[power] = self._trusted(trials, knots, moved)
+                tried[power] = self._trusted(trials, knots, np.minimum(moved, self._ceiling))
             return tried[power].objective
 
         at = 0

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from saddlecast._forecasting.engine.trust.rows import heavy_row_rate
 from saddlecast._forecasting.population import GaussianPopulation, Population, population_of
 from saddlecast._forecasting.population.observables import Observables
 from saddlecast._forecasting.population.population import Measurements
+from saddlecast._forecasting.problem.data import Samples
 from saddlecast._forecasting.problem.problem import Problem, cached, criterion_of
 from saddlecast._forecasting.problem.run import Run
 from saddlecast._forecasting.problem.support import Method
-from saddlecast._forecasting.simulation.runs import Simulation
+from saddlecast._forecasting.simulation.runs import Simulation, Trajectories
 from saddlecast._solvers.sgd.rates import Rates, Rule, line_table
 from saddlecast.optimizers import Optimizer
 
@@ -24,6 +26,8 @@ _MARGIN = 0.8  # The share of a trusted rate that a plan may use.
 _TOLERABLE_ERROR = 0.15
 _NODES = 10
 _LOOKS_PER_PIECE = 3
+_FOLDS = 5
+_AMPLE_ROWS = 2000  # To judge on. A table whose first folds have this many needs no others.
 
 
 class Outcome(NamedTuple):
@@ -77,7 +81,7 @@ class Forecasts:
 class Runs:
     """Means over real runs, which need no caps. All schedules see the same samples: common random numbers."""
 
-    problem: Problem
+    problems: Sequence[Problem]  # One, or its folds, among which the seeds are dealt.
     batch_size: int
     seeds: list[np.random.SeedSequence]
     optimizer: Optimizer
@@ -85,23 +89,42 @@ class Runs:
 
     def __call__(self, knots: Array, rates: Array) -> Outcome:
         table = Rates(Rule.TABLE, line_table(knots, rates), rates[-1:])
-        run = Run(
-            problem=self.problem,
-            times=knots[-1:],
-            rates=table,
-            batch_size=self.batch_size,
-            optimizer=self.optimizer,
-            shuffle=self.shuffle,
-        )
-        simulation = Simulation(run, "sgd", 1, distances=False)
-        measured = simulation.many(self.seeds).measured
-        objective, risk = _final(self.problem, {name: values.mean(axis=0) for name, values in measured.items()})
+        made = []
+        for first, problem in enumerate(self.problems[: len(self.seeds)]):
+            run = Run(
+                problem=problem,
+                times=knots[-1:],
+                rates=table,
+                batch_size=self.batch_size,
+                optimizer=self.optimizer,
+                shuffle=self.shuffle,
+            )
+            made.append(Simulation(run, "sgd", 1, distances=False).many(self.seeds[first :: len(self.problems)]))
+        means = {name: values.mean(axis=0) for name, values in Trajectories.joined(made).measured.items()}
+        objective, risk = _final(self.problems[0], means)
         return Outcome(rates, objective if np.isfinite(objective) else math.inf, risk, np.full(knots.size, math.inf))
 
 
 def _final(problem: Problem, measured: Measurements) -> tuple[float, float]:
     risk = float(measured["adversarial_risk" if problem.validation is None else "validation.adversarial_risk"][-1])
     return risk + 0.5 * problem.ridge * float(measured["squared_norm"][-1]), risk
+
+
+def folds_of(problem: Problem, batch_size: int) -> list[Problem]:
+    """Problems that each hold out a fifth of the training rows, so that a plan never sees `validation`."""
+    samples = problem.data
+    if not isinstance(samples, Samples) or problem.validation is None:
+        return [problem]
+    places = np.random.default_rng(0).permutation(len(samples)) % _FOLDS
+    folds = []
+    for place in range(min(math.ceil(_FOLDS * _AMPLE_ROWS / len(samples)), _FOLDS)):
+        held = places == place
+        if criterion_of(problem).classifies:  # Every class keeps a row to train on.
+            held &= np.isin(samples.targets, samples.targets[~held])
+        if held.any() and np.count_nonzero(~held) >= batch_size:
+            training, validation = (Samples(samples.features[rows], samples.targets[rows]) for rows in (~held, held))
+            folds.append(problem.replace(data=training, validation=validation))
+    return folds or [problem.replace(validation=None)]
 
 
 def forecasts_of(problem: Problem, batch_size: int) -> list[Forecasts]:

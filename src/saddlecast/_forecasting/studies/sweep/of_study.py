@@ -47,7 +47,7 @@ def _rates(study: Study) -> list[LearningRate]:
     hardest = problem.replace(
         training_radius=max(peaks), clean_share=min(study.grid.get("clean_share", [problem.clean_share]))
     )
-    safe = study.in_own_units(study.planner(hardest, batch_size).safe_rate(times[-1]))
+    safe = study.safe_rate(hardest, batch_size)
     return [safe if rate == "auto" else rate for rate in rates]
 
 
