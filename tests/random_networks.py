@@ -58,6 +58,7 @@ ACTIVATIONS += [
     lambda: nn.GELU("tanh"),
     lambda: nn.Softplus(2, 1),
     lambda: Function(torch.abs),
+    lambda: Function(torch.erf),
 ]
 BLOCKS = [
     *ACTIVATIONS,

@@ -63,6 +63,16 @@ def write(path, text):
 
 
 STEPS = [
+    ("MaxPool", [0], {"kernel_shape": [2, 3], "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+    ("Slice", [0, integers(-9), integers(-99), integers(3), integers(-1)], {}),
+    ("Pow", [0, np.float32([2])], {}),
+    ("Sum", [0, normal(4), 0], {}),
+    ("Max", [normal(4) - 2, 0], {}),
+    ("Min", [0, normal(2, 5, 4)], {}),
+    ("ReduceMin", [0], {"axes": [-1]}),
+    ("Selu", [0], {}),
+    ("Softsign", [0], {}),
+    ("Erf", [0], {}),
     ("Conv", [0, normal(4, 1, 3, 2), normal(4)], {"group": 2, "pads": [1, 0, 1, 0], "strides": [2, 1]}),
     ("Conv", [0, normal(3, 2, 2, 2)], {"auto_pad": "SAME_LOWER"}),
     ("Conv", [0, normal(3, 2, 2, 2)], {"pads": [0, 1, 2, 0], "dilations": [2, 1]}),

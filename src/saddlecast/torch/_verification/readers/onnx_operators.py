@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch.nn import functional
 
 Sides = Sequence[int] | None
 Integers = Tensor | Sequence[int] | None  # Newer operator sets take as an input what older ones took as an attribute.
+_SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875  # ONNX's defaults.
 _TYPES = {1: torch.float32, 6: torch.int32, 7: torch.int64, 11: torch.float64}
 
 
@@ -123,7 +124,10 @@ def _pool(
 ) -> Tensor:
     axes = len(kernel_shape)
     margins = _margins(x, kernel_shape, strides, dilations, pads, auto_pad)
-    _require(margins[:axes] == margins[axes:], "uneven padding")
+    if margins[:axes] != margins[axes:]:
+        is_plain_maximum = kind == "max" and not ceil_mode and set(dilations or [1]) == {1}
+        _require(is_plain_maximum, "uneven padding")
+        x, margins = _padded(x, margins, "replicate"), [0] * axes  # A window that reaches these holds the edge too.
     pool = partial(getattr(functional, f"{kind}_pool{axes}d"), x, kernel_shape, strides or 1, margins[:axes])
     if kind == "max":
         return pool(dilations or 1, bool(ceil_mode))
@@ -178,7 +182,8 @@ def _slice(x: Tensor, starts: Integers, ends: Integers, axes: Integers = None, s
     count = len(_listed(starts))
     columns = (_listed(starts), _listed(ends), _listed(axes) or range(count), _listed(steps) or [1] * count)
     for start, end, axis, step in zip(*columns, strict=True):
-        x = x.index_select(axis, torch.tensor(range(x.shape[axis])[start:end:step], dtype=torch.long, device=x.device))
+        first = max(start, -x.shape[axis])  # Going backwards from further left, Python would take nothing.
+        x = x.index_select(axis, torch.tensor(range(x.shape[axis])[first:end:step], dtype=torch.long, device=x.device))
     return x
 
 
@@ -229,12 +234,17 @@ OPERATORS: dict[str, Callable[..., Tensor | tuple[Tensor, ...]]] = {
     "GlobalMaxPool": lambda x: _reduce("amax", x, range(2, x.ndim)),
     "GlobalAveragePool": lambda x: _reduce("mean", x, range(2, x.ndim)),
     "ReduceMax": partial(_reduce, "amax"),
+    "ReduceMin": partial(_reduce, "amin"),
     "ReduceMean": partial(_reduce, "mean"),
     "ReduceSum": partial(_reduce, "sum"),
     "Add": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Div": _divide,
+    "Pow": lambda x, exponent: x ** exponent.item(),
+    "Sum": lambda *parts: reduce(operator.add, parts),
+    "Max": lambda *parts: reduce(torch.maximum, parts),
+    "Min": lambda *parts: reduce(torch.minimum, parts),
     "Neg": operator.neg,
     "Abs": operator.abs,
     "Exp": lambda x: x.exp(),
@@ -243,6 +253,10 @@ OPERATORS: dict[str, Callable[..., Tensor | tuple[Tensor, ...]]] = {
     "LeakyRelu": lambda x, *, alpha=0.01: functional.leaky_relu(x, alpha),
     "PRelu": _prelu,
     "Elu": lambda x, *, alpha=1.0: functional.elu(x, alpha),
+    "Selu": lambda x, *, alpha=_SELU_ALPHA, gamma=_SELU_GAMMA: gamma * functional.elu(x, alpha),
+    "Mish": lambda x: functional.mish(x),
+    "Softsign": lambda x: functional.softsign(x),
+    "Erf": lambda x: x.erf(),
     "Sigmoid": lambda x: x.sigmoid(),
     "Tanh": lambda x: x.tanh(),
     "Softplus": lambda x: functional.softplus(x),

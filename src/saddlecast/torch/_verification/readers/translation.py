@@ -267,6 +267,7 @@ def _dropout(function: Function, input: Symbol, p: float = 0.5, training: bool =
 _CURVES = {
     "sigmoid": Curve(torch.sigmoid, 0.0963),
     "tanh": Curve(torch.tanh, 0.77),
+    "erf": Curve(torch.erf, 0.968),
     "exp": Curve(torch.exp, None),
     "square": Curve(torch.square, 2.0, turn=0.0),
     "softsign": Curve(functional.softsign, 2.0),
