@@ -18,6 +18,7 @@ from saddlecast._cli import main
 from saddlecast._tabular.audit import report
 
 pytestmark = pytest.mark.slow
+QUIET = {"n_jobs": 1, "verbose": -1}
 THREAT = sc.Threat({"age": 2.5, "debt load": 1, "home": "any", "branch": "any"})
 
 
@@ -40,7 +41,7 @@ def summary():
 
 
 def light(X, y):
-    return lightgbm.LGBMClassifier(n_estimators=8, min_child_samples=3, min_data_per_group=3, verbose=-1).fit(X, y)
+    return lightgbm.LGBMClassifier(n_estimators=8, min_child_samples=3, min_data_per_group=3, **QUIET).fit(X, y)
 
 
 @pytest.mark.parametrize("name", ["model.txt", "windows.txt", "model.json", "model.ubj"])
@@ -51,7 +52,7 @@ def test_a_librarys_own_file_gives_the_audit_of_its_estimator(name, rows):
         ending = "\r\n" if name == "windows.txt" else "\n"
         Path(name).write_text(model.booster_.model_to_string(), encoding="utf-8", newline=ending)
     else:
-        model = xgboost.XGBClassifier(max_depth=3, enable_categorical=True, early_stopping_rounds=2)
+        model = xgboost.XGBClassifier(max_depth=3, enable_categorical=True, early_stopping_rounds=2, n_jobs=1)
         model.fit(X[:100], y[:100], eval_set=[(X[100:150], y[100:150])], verbose=False).save_model(name)
     new = (np.arange(200) >= 150) & (X.home != "own")
     expected = sc.audit(model, X[new], y[new], threat=THREAT)
@@ -74,6 +75,28 @@ def test_a_native_file_that_is_damaged_or_meets_words_gets_a_message(rows):
         Path("model").write_text(content, encoding="utf-8")
         result = run(f"audit model new.csv --target {target} --threat threat.toml")
         assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_a_unit_in_a_column_of_numbers_is_refused_by_its_cell(rows):
+    X, _ = rows
+    lightgbm.LGBMRegressor(n_estimators=2, **QUIET).fit(X[["age"]], X.income).booster_.save_model("model.txt")
+    for column in ("age", "income"):
+        X.assign(**{column: X[column].round().astype(int).astype(str) + " kg"}).to_csv("units.csv", index=False)
+        result = run("audit model.txt units.csv --target income --radius 1")
+        assert result.exit_code == 2
+        assert f"row 2, column {column!r}" in result.stderr
+        assert f"'{X[column].iloc[0]:.0f} kg'" in result.stderr
+
+
+def test_a_targets_letter_case_does_not_make_more_classes(rows):
+    light(*rows).booster_.save_model("model.txt")
+    new = pd.read_csv("new.csv")
+    new.assign(status=new.status.mask(new.index % 5 == 0, new.status.str.upper())).to_csv("typed.csv", index=False)
+    found = []
+    for name in ("new.csv", "typed.csv"):
+        assert run(f"audit model.txt {name} --target status --pos-label bad --threat threat.toml").exit_code == 0
+        found.append(summary())
+    assert found[0] == found[1]
 
 
 def test_fail_under_gates_a_release(rows):

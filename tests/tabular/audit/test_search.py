@@ -92,7 +92,7 @@ def test_a_narrow_leaf_is_found_from_the_thresholds():
 def test_other_libraries_thresholds_are_read(library, kind):
     settings = {"min_child_samples": 1, "verbose": -1} if library == "lightgbm" else {}
     X = pd.DataFrame({"b": 0.0, "a b": np.repeat([0.0, 0.49999, 0.5, 0.50001, 1.0], 20)})
-    model = getattr(pytest.importorskip(library), kind)(n_estimators=20, **settings).fit(X, X["a b"] == 0.5)
+    model = getattr(pytest.importorskip(library), kind)(n_estimators=20, n_jobs=1, **settings).fit(X, X["a b"] == 0.5)
     assert sc.audit(model, X[:1], [0], threat=sc.Threat({"a b": 0.7})).harmed.all()
 
 

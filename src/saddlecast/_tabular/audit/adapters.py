@@ -53,7 +53,7 @@ def booster_classes(booster: Model) -> int | None:
 
 
 def adapt_booster(booster: Model, y: np.ndarray, task: str | None, pos_label: object) -> Adapter:
-    """A classifier if the booster's objective has classes, and otherwise a regressor."""
+    """A classifier if the booster's objective has classes and the targets are not rates, and otherwise a regressor."""
     if library_of(booster) == "lightgbm":
         classes, outputs = LightGBMText(booster).classes, booster.predict
     else:
@@ -62,7 +62,8 @@ def adapt_booster(booster: Model, y: np.ndarray, task: str | None, pos_label: ob
         outputs = partial(booster.inplace_predict, iteration_range=(0, rounds_in_use(booster)))
         if document.objective in ("multi:softmax", "binary:logitraw"):  # These predict labels, and log-odds.
             outputs = partial(_from_margins, outputs)
-    if task == "regression" or (classes is None and task is None):
+    holds_rates = y.dtype.kind == "f" and y.min() >= 0 and y.max() <= 1 and bool(np.any(y % 1))
+    if task == "regression" or (task is None and (classes is None or holds_rates)):
         return Adapter(booster, outputs)
     if classes is None:
         raise ValueError("This booster's objective gives no probabilities, so it can be audited only as a regression.")

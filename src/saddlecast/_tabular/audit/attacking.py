@@ -23,8 +23,8 @@ from .inputs import ball_region, resolve_threat, threat_region, unknown_labels
 from .linear import LINEAR
 from .readers.xgboost import XGBoostReader
 from .search import SEARCH
-from .structure import split
 from .subject import Subject
+from .wrappers import split
 
 DEFAULT_TIME_LIMIT = 600.0
 
@@ -94,7 +94,7 @@ def attack_model(
     if threat is None and norm is None and attacked is None:
         threat = _own_threat(model)
         if threat is not None and radius is None:
-            radius = getattr(split(model)[1], "radius_", None)
+            radius = getattr(split(model).final, "radius_", None)
     attackers = threat.attackers if isinstance(threat, Threat) else None
     subject = Subject(model, table, form, y, task=task, threshold=threshold, pos_label=pos_label, attackers=attackers)
     if sparse.issparse(X) and np.any(X.data == 0) and isinstance(subject.structure.reader, XGBoostReader):
@@ -131,7 +131,7 @@ def attack_model(
 
 def _own_threat(model: Model) -> Threat | None:
     """The threat that the model was trained against, if it is stated in the raw columns' units."""
-    steps, final = split(model)
+    steps, final, _ = split(model)
     own = getattr(final, "threat", None)
     if isinstance(own, EncodedThreat):
         return own.raw.threat

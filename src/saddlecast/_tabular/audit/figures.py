@@ -121,7 +121,8 @@ def figures_of(subject: Subject, is_right: Mask, scores: Array | None, *, bound:
     if scores is not None:
         figures["auc"] = ranking(subject, scores).auc
         figures["average_precision"] = ranking(subject, scores, ties=not bound).average_precision
-    if scores is not None and subject.clean.probabilities is not None:
+    given = subject.clean.probabilities
+    if scores is not None and given is not None and given.min() >= 0:
         losses = -np.log(np.maximum(np.where(is_positive, scores, 1 - scores), np.finfo(np.float64).eps))
         figures["log_loss"] = partial(_mean, losses, is_positive | is_negative)
     return figures

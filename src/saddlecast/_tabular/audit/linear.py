@@ -53,8 +53,8 @@ def _attack(case: Case) -> Outcome:
 
     outcome = case.outcome(cells)
     sizes += model.scores(outcome.rows)[1]
-    model.confirm(clean, sizes, subject.table, subject.clean.predicted)
-    model.confirm(expected, sizes, outcome.rows, outcome.answers.predicted)
+    model.confirm(clean, sizes, subject.table)
+    model.confirm(expected, sizes, outcome.rows)
     model.confirm_elsewhere(clean, case.rng)
     case.confirm_labels(outcome.answers)
     return replace(outcome, bounds=outcome.answers.scores)
@@ -91,8 +91,10 @@ class _Terms:
         return np.vstack(scores), np.vstack(sizes)
 
     def link(self, scores: Array) -> Array:
-        """A regressor's predictions."""
-        return scores[:, 0] if self._link is None else self._link.inverse(scores[:, 0])
+        """A regressor's predictions, or a calibrated classifier's probabilities."""
+        own = scores[:, 0] if self._link is None else self._link.inverse(scores[:, 0])
+        rescaling = self._subject.structure.rescaling
+        return own if rescaling is None else rescaling.function(own)
 
     def extreme(self, rows: Indices, direction: Array) -> Array:
         """The points that raise scores·direction most."""
@@ -115,15 +117,15 @@ class _Terms:
             change += effects[after] - effects[before]
         return change
 
-    def confirm(self, scores: Array, sizes: Array, table: Rows, predicted: np.ndarray) -> None:
+    def confirm(self, scores: Array, sizes: Array, table: Rows) -> None:
         """Raise unless the model's own answers for a table are these scores, up to rounding."""
-        slack = self._rounding * sizes
-        if self._subject.classes is None:
+        subject, slack = self._subject, self._rounding * sizes
+        if subject.classes is None or subject.structure.rescaling is not None:
             low, high = self.link(scores - slack), self.link(scores + slack)
-            theirs = predicted
+            theirs = subject.outputs(table)[:, -1]
         else:
             low, high = scores - slack, scores + slack
-            theirs = self._subject.decisions(table)[:, -scores.shape[1] :]
+            theirs = subject.outputs(table)[:, -scores.shape[1] :]
         if not np.all((low <= theirs) & (theirs <= high)):
             raise UnprovedError(MISREAD)
 
@@ -137,7 +139,7 @@ class _Terms:
         cells = region.project(rows, cells, rng.random(cells.shape))
         table = region.inputs(rows, cells)
         sizes = self.scores(table)[1] + np.abs(clean[rows])
-        self.confirm(clean[rows] + self.change(rows, cells), sizes, table, self._subject.predict(table))
+        self.confirm(clean[rows] + self.change(rows, cells), sizes, table)
 
     def _moves(self, rows: Indices, cells: Array) -> Array:
         changed = self._region.changed(rows, cells)
@@ -187,7 +189,8 @@ def _require_affine(case: Case) -> None:
     structure, region = case.subject.structure, case.region
     if hasattr(structure.final, "decision_function_shape") and len(structure.final.classes_) > 2:
         raise UnprovedError(f"{structure.name} votes on pairs of classes")
-    if case.subject.classes is not None and not hasattr(case.subject.model, "decision_function"):
+    has_decisions = structure.rescaling is not None or hasattr(case.subject.model, "decision_function")
+    if case.subject.classes is not None and not has_decisions:
         raise UnprovedError(f"{structure.name} has no decision function to check its coefficients against")
     for k in region.moving:
         if region.columns[k] in (structure.interacting if k in region.labels else structure.nonlinear):

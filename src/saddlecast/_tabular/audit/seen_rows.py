@@ -13,8 +13,8 @@ import pandas as pd
 from saddlecast._io.tables.encoding import Numbers, Role
 from saddlecast._tabular.models.training_record import HeldOutFigures, TrainingRecord
 
-from .structure import split
 from .subject import Subject
+from .wrappers import split
 
 _STANDARD_ERRORS = 2.5  # New rows are this far ahead of the held-out ones in about one audit of 160.
 
@@ -86,7 +86,7 @@ def _is_training_table(subject: Subject, record: TrainingRecord) -> bool:
         frame = pd.DataFrame(subject.table)
         return all(_is_as_in_training(frame.iloc[:, j], role) for j, role in subject.structure.roles.items())
     inputs = subject.form(subject.table)
-    for step in split(subject.model)[0]:
+    for step in split(subject.model).steps:
         inputs = step.transform(inputs)
     return record.matches(TrainingRecord.of(inputs))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn import decomposition, model_selection, preprocessing
+from sklearn import decomposition, preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
@@ -20,21 +20,15 @@ from saddlecast._io.tables.encoding import Categories, Role
 from saddlecast._io.tables.sources.base import name_key
 from saddlecast._tabular.models.encoder import TableEncoder
 
-from .adapters import Adapter
 from .foreign import Inputs, Model, library_of
 from .readers import find_reader
 from .readers.base import Reader
+from .wrappers import SCALERS, is_skipped, split
 
-_THRESHOLDS = (model_selection.FixedThresholdClassifier, model_selection.TunedThresholdClassifierCV)
-_SCALERS = (
-    preprocessing.StandardScaler,
-    preprocessing.RobustScaler,
-    preprocessing.MinMaxScaler,
-    preprocessing.MaxAbsScaler,
-)
 _PROJECTIONS = (decomposition.PCA, decomposition.IncrementalPCA, decomposition.TruncatedSVD)
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 _CURVES = (preprocessing.PowerTransformer, preprocessing.QuantileTransformer)
+_RISING = (np.log, np.log1p, np.log2, np.log10, np.sqrt, np.cbrt, np.arcsinh)
 
 
 class Feature(NamedTuple):
@@ -48,11 +42,12 @@ class Feature(NamedTuple):
 
 
 class Structure:
-    """A model, traced from the raw columns through its pipelines, searches and decision thresholds.
+    """A model, traced from the raw columns through its wrappers and steps.
 
     Attributes:
         steps: The transformers.
         final: The last estimator.
+        rescaling: What a wrapper does to its answer, if anything.
         reader: That of its trees, once `read_final` has been called.
         features: Its inputs.
         nonlinear: The raw columns in which the features may not be affine.
@@ -77,7 +72,7 @@ class Structure:
         self.gap_codes: dict[int, list[Hashable]] = {}
         self.roles: dict[int, Role] = {}
         self.reader: Reader | None = None
-        self.steps, self.final = split(model)
+        self.steps, self.final, self.rescaling = split(model)
         self._names = list(names)
         self._raw = self.features = [Feature(frozenset({j}), raw=True) for j in range(len(names))]
         for step in self.steps:
@@ -122,7 +117,7 @@ class Structure:
     def _follow(self, step: Model, features: list[Feature]) -> list[Feature]:
         """A step's outputs. Where they cannot be told apart, one feature stands for them all."""
         kind = type(step)
-        if _is_skipped(step) or (kind is preprocessing.FunctionTransformer and step.func is None):
+        if is_skipped(step) or (kind is preprocessing.FunctionTransformer and step.func is None):
             return features
         if kind is FrozenEstimator:
             return self._follow(step.estimator, features)
@@ -146,8 +141,9 @@ class Structure:
             return self._follow_table(step, features)
         if kind in _ENCODERS:
             return self._follow_encoder(step, features)
-        if kind in _SCALERS or kind in _CURVES:
-            if kind in _CURVES or getattr(step, "clip", False):
+        is_rising = kind is preprocessing.FunctionTransformer and step.func in _RISING and not step.kw_args
+        if kind in SCALERS or kind in _CURVES or is_rising:
+            if kind not in SCALERS or getattr(step, "clip", False):
                 for feature in features:
                     self._mark_nonlinear(feature)
             return [feature._replace(raw=False) for feature in features]
@@ -224,27 +220,6 @@ class Structure:
         self.nonlinear |= feature.columns
         if len(feature.columns) > 1:
             self.interacting |= feature.columns
-
-
-def split(model: Model) -> tuple[list[Model], Model]:
-    """The transformers and the last estimator. A threshold is passed over: it is monotone in that one's score."""
-    kind = type(model)
-    if isinstance(model, Adapter):
-        return [], model.wrapped
-    if kind is Pipeline:
-        steps, final = split(model[-1])
-        return [step for _, step in model.steps[:-1] if not _is_skipped(step)] + steps, final
-    if kind is FrozenEstimator:
-        return split(model.estimator)
-    if kind in _THRESHOLDS:
-        return split(getattr(model, "estimator_", model.estimator))
-    if kind.__module__.startswith("sklearn.model_selection.") and hasattr(model, "best_estimator_"):
-        return split(model.best_estimator_)
-    return [], model
-
-
-def _is_skipped(step: object) -> bool:
-    return step is None or isinstance(step, str)
 
 
 def _union(features: list[Feature]) -> Feature:

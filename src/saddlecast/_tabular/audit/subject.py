@@ -74,9 +74,8 @@ class Subject:
         if not callable(getattr(self.model, "predict", self.model)):
             raise TypeError(f"model must have a predict method, or be a function of the rows, not {model!r}.")
         self._sample = take_rows(table, slice(_SAMPLE))
-        self._own_predictions(
-            self._sample
-        )  # A model that is not fitted, or not for these columns, says so best itself.
+        # A model that is not fitted, or not for these columns, says so best itself.
+        self._own_predictions(self._sample)
         self.structure = Structure(self.model, column_names(table))
         self.structure.read_final(form(self._sample))
         self.width = max(table.shape[1], len(self.structure.features))
@@ -121,9 +120,9 @@ class Subject:
         """The inputs of the model's last step."""
         return self.structure.transform(self.form(rows))
 
-    def decisions(self, table: Rows) -> Array:
-        """The decision function, with a column for each class."""
-        return self._in_batches(self._decisions, table)
+    def outputs(self, table: Rows) -> Array:
+        """The finest numbers that the model gives: a column for each class, or one of predictions."""
+        return self._in_batches(self._outputs, table).reshape(len(table), -1)
 
     def losses(self, region: Region, rows: Indices, cells: Array) -> Array:
         """The losses at some points, of shape (rows, goals). A row's own class is no goal, and has −∞."""
@@ -204,9 +203,9 @@ class Subject:
         if self.positive is None:
             assert predicted is not None
             is_summed = probabilities is not None and (self.structure.reader or not self._has_decisions)
-            by_class = self._additive(probabilities) if is_summed else self.decisions(table)
+            by_class = self._additive(probabilities) if is_summed else self.outputs(table)
             return Answers(predicted, self._leads(by_class), probabilities)
-        by_class = self.decisions(table) if probabilities is None else probabilities
+        by_class = self.outputs(table) if probabilities is None else probabilities
         if predicted is None or self.threshold is not None:
             predicted = self._decide(by_class)
         return Answers(predicted, self._positive_scores(by_class), probabilities)
@@ -250,7 +249,6 @@ class Subject:
         return scores
 
     def _outputs(self, rows: Rows) -> Array:
-        """The finest numbers that the model gives."""
         if self.classes is None:
             return self.predict(rows)
         if self.only_labels:

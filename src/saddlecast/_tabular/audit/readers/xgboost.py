@@ -42,7 +42,7 @@ class XGBoostDocument:
     @property
     def classes(self) -> int | None:
         """How many classes the objective has, or None for a regression."""
-        if self.objective.startswith("binary:"):
+        if self.objective.startswith("binary:") or self.objective in _LOGISTIC:
             return 2
         return self.outputs if self.objective in _SOFTMAX else None
 
@@ -69,7 +69,7 @@ class XGBoostReader(Reader):
 
     def __init__(self, model: Model, inputs: Inputs) -> None:
         super().__init__(model, inputs)
-        is_estimator = hasattr(model, "get_booster")
+        self._is_estimator = is_estimator = hasattr(model, "get_booster")
         self._document = document = XGBoostDocument(model.get_booster() if is_estimator else model)
         self._rounds = rounds_in_use(model)
         self._is_sparse = sparse.issparse(inputs)
@@ -86,8 +86,6 @@ class XGBoostReader(Reader):
             self.unread = "its booster is not one of trees"
         elif any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in document.model["trees"]):
             self.unread = "its leaves hold vectors"
-        elif document.objective == "binary:hinge":
-            self.unread = "its hinge objective gives no scores"
 
     @staticmethod
     def reads(model: Model) -> bool:
@@ -127,9 +125,14 @@ class XGBoostReader(Reader):
         return np.log(base) if document.objective in _EXPONENTIAL else np.resize(base, document.outputs)
 
     def link(self, scores: Array) -> Array:
-        if self._document.objective in (*_LOGISTIC, *_SOFTMAX, "binary:logitraw"):
+        objective = self._document.objective
+        if objective == "binary:hinge":
+            return np.heaviside(scores, 0)
+        if objective == "binary:logitraw":  # An estimator passes its log-odds off as probabilities.
+            return scores if self._is_estimator else probabilities(scores)
+        if objective in (*_LOGISTIC, *_SOFTMAX):
             return probabilities(scores)
-        return np.exp(scores) if self._document.objective in _EXPONENTIAL else scores
+        return np.exp(scores) if objective in _EXPONENTIAL else scores
 
     def matrix(self, inputs: Inputs) -> Array:
         matrix = as_numbers(inputs, self._categories)

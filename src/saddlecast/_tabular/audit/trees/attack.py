@@ -26,7 +26,7 @@ def attack_trees(case: Case) -> Outcome:
     reading = _Reading(subject, reader)
     clean = reading.confirmed_scores(subject.table, subject.clean)
 
-    solver = Solver(case, reader.ensemble, reading.matrix, reader.link, clean)
+    solver = Solver(case, reader.ensemble, reading.matrix, reading.link, clean)
     solver.run()
     everyone = np.arange(len(clean))
     outcome = case.outcome(region.project(everyone, solver.cells, np.zeros(solver.cells.shape)))
@@ -36,19 +36,27 @@ def attack_trees(case: Case) -> Outcome:
     if not (is_promised.all() and np.all(reached <= solver.bounds + reading.slack)):
         raise UnprovedError(MISREAD)
     case.confirm_labels(outcome.answers)
-    return replace(outcome, bounds=_score_bounds(subject, reader, solver, outcome.answers))
+    return replace(outcome, bounds=_score_bounds(subject, reading, solver, outcome.answers))
 
 
 class _Reading:
-    """The ensemble, behind the model's steps."""
+    """The ensemble, between the model's steps and its wrappers."""
 
     def __init__(self, subject: Subject, reader: Reader) -> None:
         self._subject, self._reader = subject, reader
+        self.outputs = len(reader.ensemble.offset)
         self.slack = 1e-9 * largest_sum(reader.ensemble)
 
     def matrix(self, rows: Rows) -> Array:
         """The features that the trees split."""
         return self._reader.matrix(self._subject.features(rows))
+
+    def link(self, scores: Array) -> Array:
+        """From the ensemble's scores to the whole model's probabilities or predictions."""
+        rescaling = self._subject.structure.rescaling
+        if rescaling is None:
+            return self._reader.link(scores)
+        return rescaling.function(scores if rescaling.takes_decisions else self._reader.link(scores))
 
     def confirmed_scores(self, table: Rows, answers: Answers) -> Array:
         """The ensemble's scores. Raises unless they give the model's own answers, up to its rounding."""
@@ -59,17 +67,16 @@ class _Reading:
         if theirs is None:
             raise UnprovedError("the model gives no probabilities to check its trees against")
         theirs = theirs.reshape(len(scores), -1)[:, -scores.shape[1] :]
-        ours = reader.link(scores)
+        ours = self.link(scores)
         error = reader.rounding * largest_sum(reader.ensemble)
-        allowance = error if scores.shape[1] > 1 else np.abs(reader.link(scores + error) - ours)
-        if ours.shape != theirs.shape or not np.all(
-            np.abs(ours - theirs) <= allowance + reader.rounding * np.abs(ours)
-        ):
+        allowance = error if self.outputs > 1 else self.link(scores + error) - self.link(scores - error)
+        allowance += reader.rounding * np.abs(ours)
+        if ours.shape != theirs.shape or not np.all(np.abs(ours - theirs) <= allowance):
             raise UnprovedError(MISREAD)
         return scores
 
 
-def _score_bounds(subject: Subject, reader: Reader, solver: Solver, found: Answers) -> Array:
+def _score_bounds(subject: Subject, reading: _Reading, solver: Solver, found: Answers) -> Array:
     """The solver's bounds as scores. A row that is proved has the model's own score."""
     assert found.scores is not None
     bounds = found.scores.copy()
@@ -77,12 +84,11 @@ def _score_bounds(subject: Subject, reader: Reader, solver: Solver, found: Answe
     rows = np.flatnonzero(is_open.any(axis=1))
     goals = np.where(is_open, solver.harms(solver.bounds), -np.inf)[rows].argmax(axis=1)
     values = solver.bounds[rows, goals]
-    outputs = len(reader.ensemble.offset)
-    if outputs > 2:
+    if reading.outputs > 2:
         bounds[rows] = -values
     elif len(rows):
-        scores = np.zeros((len(rows), outputs))
+        scores = np.zeros((len(rows), reading.outputs))
         scores[:, -1] = np.where(goals == 1, values, -values)
-        second = reader.link(scores)[:, -1]
+        second = reading.link(scores)[:, -1]
         bounds[rows] = 1 - second if subject.positive == 0 else second
     return bounds
