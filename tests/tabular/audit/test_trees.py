@@ -127,7 +127,7 @@ def test_a_tie_in_a_forest_goes_to_the_first_class():
     ("model", "attack", "reason"),
     [
         (lightgbm.LGBMRegressor(n_estimators=3, linear_tree=True, **LIGHTGBM), {}, "leaves hold linear models"),
-        (xgboost.XGBRegressor(n_estimators=3, booster="gblinear"), {}, "not one of trees"),
+        (xgboost.XGBRegressor(n_estimators=3, booster="gblinear", n_jobs=1), {}, "not one of trees"),
         (GradientBoostingRegressor(n_estimators=3, init=LinearRegression()), {}, "start from a LinearRegression"),
         (make_pipeline(PCA(), GradientBoostingRegressor(n_estimators=3)), {}, "mixes column 0"),
         (make_pipeline(FunctionTransformer(np.abs), GradientBoostingRegressor(n_estimators=3)), {}, "mixes column 0"),

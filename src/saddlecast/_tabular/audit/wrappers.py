@@ -71,8 +71,8 @@ def is_skipped(step: object) -> bool:
 
 def _calibrated(model: Model) -> tuple[Model, Rescaling] | None:
     """The estimator behind one calibration curve. A mean over folds has several, and so do three classes."""
-    pairs = getattr(model, "calibrated_classifiers_", ()) if type(model) is CalibratedClassifierCV else ()
-    if len(pairs) != 1 or len(model.classes_) != 2:
+    pairs = getattr(model, "calibrated_classifiers_", [])
+    if type(model) is not CalibratedClassifierCV or len(pairs) != 1 or len(model.classes_) != 2:
         return None
     estimator, [curve] = pairs[0].estimator, pairs[0].calibrators
     if not (model.method == "isotonic" or (model.method == "sigmoid" and curve.a_ < 0)):
