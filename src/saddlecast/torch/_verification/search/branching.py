@@ -73,10 +73,17 @@ class Splitter(Protocol[PartsType]):
 
 
 class Outcome(NamedTuple):
-    """For each row: a positive lower bound on its margin or else −∞, and whether more work could settle it."""
+    """What became of each row.
+
+    Attributes:
+        margins: A positive lower bound on its margin, or else −∞.
+        unfinished: Whether more work could settle it.
+        growth: How many new parts came of each that was examined. The fewer, the nearer it is to a proof.
+    """
 
     margins: Tensor
     unfinished: Tensor
+    growth: Tensor
 
 
 def branch(splitter: Splitter[PartsType], confirm: Confirm, *, budget: float, deadline: float) -> Outcome:
@@ -85,8 +92,9 @@ def branch(splitter: Splitter[PartsType], confirm: Confirm, *, budget: float, de
     If the waiting parts fill too much memory, the row that has the most of them is given up.
     """
     roots, least = splitter.roots()
-    waiting = [roots]
+    waiting = [roots[roots.rows.argsort(descending=True, stable=True)]]  # The first row on top.
     examined = torch.zeros_like(least)
+    children = torch.zeros_like(least)
     unfinished = torch.zeros_like(least, dtype=torch.bool)
     while waiting and time.monotonic() < deadline:
         parts = _pop(waiting, splitter.width, (least > 0) & ~unfinished)
@@ -103,6 +111,7 @@ def branch(splitter: Splitter[PartsType], confirm: Confirm, *, budget: float, de
             if confirm(row[None], result.points[best, None]).item():
                 least[row] = -math.inf
         examined += parts.rows.bincount(minlength=len(least))
+        children += result.children.rows.bincount(minlength=len(least))
         waiting.append(result.children)
         unfinished[result.children.rows[examined[result.children.rows] >= budget]] = True
         if sum(each.nbytes for each in waiting) > _MOST_BYTES:
@@ -110,7 +119,7 @@ def branch(splitter: Splitter[PartsType], confirm: Confirm, *, budget: float, de
             waiting = [each[least[each.rows] > 0] for each in waiting]
     for parts in waiting:
         unfinished[parts.rows] = True
-    return Outcome(least.where((least > 0) & ~unfinished, -math.inf), unfinished & (least > 0))
+    return Outcome(least.where((least > 0) & ~unfinished, -math.inf), unfinished & (least > 0), children / examined)
 
 
 def _pop(waiting: list[PartsType], count: int, is_open: Tensor) -> PartsType:

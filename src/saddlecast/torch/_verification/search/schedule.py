@@ -19,22 +19,24 @@ from .units import UnitSplitter
 
 _FEW_INPUTS = 10  # Heuristic: with more that can move, halving one side gains too little.
 _FIRST_BUDGET, _BUDGET_GROWTH = 100, 8
-_MOST_ROWS = 32
+_PARTS_A_GROUP = 3200  # Rows in a group advance together, so the deadline may find them all half done.
 
 
 def search(make_query: Callable[[Tensor], Query], rows: Tensor, confirm: Confirm, deadline: float) -> dict[int, float]:
     """Branch on these rows, the most promising first, and return a positive margin for each that is proved.
 
     Each round gives every row that is left a budget of parts, and the next a larger one, so that no hard row can use up
-    the time of the easy ones. `confirm` hears of every likely counterexample.
+    the time of the easy ones. Rows whose parts multiplied the least go first.
+    `confirm` hears of every likely counterexample.
     """
     proved: dict[int, float] = {}
     budget: float = _FIRST_BUDGET
     with torch.no_grad(), suppress(OutOfTimeError):
         while len(rows) and time.monotonic() < deadline:
             budget = math.inf if len(rows) == 1 else budget
-            unfinished = []
-            for group in rows.split(min(_MOST_ROWS, rows_at_once(make_query(rows[:1]).graph))):
+            unfinished, growths = [], []
+            together = max(1, int(_PARTS_A_GROUP / budget))
+            for group in rows.split(min(together, rows_at_once(make_query(rows[:1]).graph))):
                 if time.monotonic() > deadline:
                     return proved
                 splitter = _splitter(make_query(group), deadline)
@@ -42,7 +44,8 @@ def search(make_query: Callable[[Tensor], Query], rows: Tensor, confirm: Confirm
                 is_proved = outcome.margins > 0
                 proved.update(zip(group[is_proved].tolist(), outcome.margins[is_proved].tolist(), strict=True))
                 unfinished.append(group[outcome.unfinished])
-            rows = torch.cat(unfinished)
+                growths.append(outcome.growth[outcome.unfinished])
+            rows = torch.cat(unfinished)[torch.cat(growths).argsort(stable=True)]
             budget *= _BUDGET_GROWTH
     return proved
 
