@@ -53,9 +53,15 @@ class Gains:
     training: Array
     gain_error: Array
     by_folds: bool
+    preface: str = ""
+    """A sentence that says which model this is about, if it is not the report's own."""
 
     @property
     def sentence(self) -> str:
+        return f"{self.preface} {self._finding}".strip()
+
+    @property
+    def _finding(self) -> str:
         gains = self.new[0] - self.new
         if gains[-1] + self.gain_error[-1] <= _NEGLIGIBLE * self.new[0]:
             most = self._amount(max(gains[-1], 0.0) + 2 * self.gain_error[-1]) + self._unit

@@ -110,7 +110,7 @@ def test_the_command_reports_every_rival_and_its_file_predicts_and_is_audited_ex
         assert words in result.stdout
         assert words in page
     assert "pay, <b>" not in page
-    assert "more rows would gain is estimated only for a linear model" in result.stdout
+    assert "estimated for the linear model, and the trees may gain more. With 2, 4 and 10 times" in result.stdout
     predicted = pd.read_csv(io.StringIO(run("predict", "out/train", table, "--probabilities").stdout))
     np.testing.assert_allclose(predicted.probability_good, trained.model.predict_proba(loans)[:, 1], rtol=1e-12)
     assert (predicted.certified_radius > 1).mean() > 0.5

@@ -21,6 +21,7 @@ from saddlecast._tabular.models.linear.stored import LinearModel
 from saddlecast._tabular.threats import attacking_rows
 
 OF_TREES = NoEstimate("What more rows would gain is estimated only for a linear model, and this one is made of trees.")
+BESIDE_TREES = "What more rows would gain is estimated for the linear model, and the trees may gain more."
 _OF_ONE_AGAINST_THE_REST = NoEstimate(
     "What more rows would gain is estimated for a multinomial model, and this one fits each class against the rest."
 )

@@ -1,6 +1,7 @@
 """Trains a robust model on a table, and measures it on rows that it has not seen."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from saddlecast._core.checks import require_memory
 from saddlecast._core.outcome import SaddlecastWarning
 from saddlecast._core.phrases import listing
-from saddlecast._io.more_rows import MoreRows
+from saddlecast._io.more_rows import Gains, MoreRows
 from saddlecast._io.tables.encoding import Numbers, class_values, target_values
 from saddlecast._io.tables.sources.base import Mask
 from saddlecast._io.tables.table import Examples
@@ -28,7 +29,7 @@ from .choosing import FEWEST_ROWS_TO_CHOOSE, Choice, choose
 from .comparison import FEWEST_ROWS, Comparison, compare
 from .contenders import CONTENDERS, Contender, Linear
 from .held_out import HeldOut, ThreatenedRows
-from .more_rows import OF_TREES, more_rows
+from .more_rows import BESIDE_TREES, OF_TREES, more_rows
 from .rivals import compare_under_threat
 from .settings import Settings
 from .sparse_rows import SparseHeldOut
@@ -139,15 +140,19 @@ def _under_threat(table: TrainingTable, settings: Settings) -> TableFit:
         on_training_rows=own,
         doubts=winner.doubts(),
         notes=[*notes, *winner.notes, *_note_on_gaps(table)],
-        more_rows=None if held is None else _more_rows_for(winner, settings.seed),
+        more_rows=None if held is None else _more_rows_for(contenders, chosen, settings.seed),
         choice=choice,
     )
 
 
-def _more_rows_for(winner: Contender, seed: int) -> MoreRows:
-    if not isinstance(winner, Linear):
+def _more_rows_for(contenders: Mapping[str, Contender], chosen: str, seed: int) -> MoreRows:
+    linear = contenders.get("linear")
+    if not isinstance(linear, Linear):
         return OF_TREES
-    return more_rows(winner.model, winner.examples, rows=len(winner.examples.targets), seed=seed)
+    found = more_rows(linear.model, linear.examples, rows=len(linear.examples.targets), seed=seed)
+    if chosen == "linear":
+        return found
+    return replace(found, preface=BESIDE_TREES) if isinstance(found, Gains) else OF_TREES
 
 
 def _why_only_linear(table: TrainingTable, settings: Settings) -> str:
