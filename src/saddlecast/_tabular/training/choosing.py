@@ -36,7 +36,7 @@ class Choice:
 def choose(contenders: Mapping[str, Contender], rows: ThreatenedRows, seed: int) -> Choice:
     """The first contender that ties with the best one."""
     count = _FOLDS_IF_SMALL if len(rows.targets) < _SMALL_ROWS else _FOLDS
-    folds = folds_of(rows.targets, classify=bool(rows.table.classes), count=count, seed=seed)
+    folds = folds_of(rows.frame, rows.targets, classify=bool(rows.table.classes), count=count, seed=seed)
     terms = {kind: np.concatenate([_terms(one, rows, fold) for fold in folds]) for kind, one in contenders.items()}
     means = {kind: float(values.mean()) for kind, values in terms.items()}
     best, second, *_ = sorted(means, key=means.__getitem__)

@@ -81,7 +81,7 @@ class Linear:
     def _best_ridge(self, rows: Mask) -> float:
         """Raise the ridge for as long as that lowers the worst-case loss in folds of these rows."""
         examples, classify = self.examples.take(rows), bool(self._table.classes)
-        folds = folds_of(examples.targets, classify=classify, count=_FOLDS, seed=self._seed)
+        folds = folds_of(*examples, classify=classify, count=_FOLDS, seed=self._seed)
 
         def terms(ridge: float, fold: Mask) -> Array:
             model = clone(self.model).set_params(ridge=ridge, tol=_TRIAL_GAP).fit(*examples.take(~fold))

@@ -11,13 +11,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from saddlecast._core.checks import require_memory
 from saddlecast._core.outcome import SaddlecastWarning
-from saddlecast._core.phrases import listing
+from saddlecast._core.phrases import listing, plural
 from saddlecast._io.more_rows import Gains, MoreRows
 from saddlecast._io.tables.encoding import Numbers, class_values, target_values
 from saddlecast._io.tables.sources.base import Mask
 from saddlecast._io.tables.table import Examples
 from saddlecast._norms import as_norm
 from saddlecast._tabular.audit.metrics import ClassificationMetrics
+from saddlecast._tabular.models.folds import Indices, originals_of
 from saddlecast._tabular.models.model_file import as_pipeline, kind_of
 from saddlecast._tabular.models.training_record import HeldOutFigures, TrainingRecord
 from saddlecast._tabular.threats import Threat
@@ -96,7 +97,9 @@ def _within_norm(table: TrainingTable, settings: Settings) -> TableFit:
         features, targets, _ = linear_model.read_whole(table, model)
         seen = linear_model.labelled(table, Examples(features, targets))
         notes = linear_model.fit_whole(table, model, seen, automatic_ridge=settings.ridge == "auto")
-        if (held := _held_out_rows(table, seen.targets, settings.holdout, rng)) is not None:
+        originals = originals_of(*seen)
+        notes += _note_on_copies(originals)
+        if (held := _held_out_rows(table, seen.targets, originals, settings.holdout, rng)) is not None:
             training = seen.take(~held)
             refit = clone(model).set_params(radius=model.radius_).fit(*training)
             held_out = (SparseHeldOut if table.sparse_rows else HeldOut)(seen.take(held), refit)
@@ -127,7 +130,8 @@ def _under_threat(table: TrainingTable, settings: Settings) -> TableFit:
     choice = choose(contenders, rows, settings.seed) if len(kinds) > 1 else None
     chosen = choice.kind if choice else kinds[0]
     winner = contenders[chosen]
-    held = _held_out_rows(table, rows.targets, settings.holdout, rng)
+    originals = originals_of(rows.frame, rows.targets)
+    held = _held_out_rows(table, rows.targets, originals, settings.holdout, rng)
     own = None
     if table.classes:
         with warnings.catch_warnings(action="ignore", category=SaddlecastWarning):  # The table's notes count its gaps.
@@ -139,7 +143,7 @@ def _under_threat(table: TrainingTable, settings: Settings) -> TableFit:
         comparison=None if held is None else compare_under_threat(contenders, chosen, rows, held, rng),
         on_training_rows=own,
         doubts=winner.doubts(),
-        notes=[*notes, *winner.notes, *_note_on_gaps(table)],
+        notes=[*notes, *_note_on_copies(originals), *winner.notes, *_note_on_gaps(table)],
         more_rows=None if held is None else _more_rows_for(contenders, chosen, settings.seed),
         choice=choice,
     )
@@ -188,9 +192,19 @@ def _raw_rows(table: TrainingTable) -> ThreatenedRows:
     return ThreatenedRows(table, table.frame(numbers), labels)
 
 
-def _held_out_rows(table: TrainingTable, targets: np.ndarray, share: float, rng: np.random.Generator) -> Mask | None:
-    held = stratified_ranks(targets, bool(table.classes), rng) >= 1 - share
-    return held if min(held.sum(), (~held).sum()) >= FEWEST_ROWS else None
+def _held_out_rows(
+    table: TrainingTable, targets: np.ndarray, originals: Indices, share: float, rng: np.random.Generator
+) -> Mask | None:
+    distinct, place = np.unique(originals, return_inverse=True)
+    held = stratified_ranks(targets[distinct], bool(table.classes), rng) >= 1 - share
+    return held[place] if min(held.sum(), (~held).sum()) >= FEWEST_ROWS else None
+
+
+def _note_on_copies(originals: Indices) -> list[str]:
+    copies = len(originals) - len(np.unique(originals))
+    return (
+        [f"The table has {plural(copies, 'copied row')}. A row and its copies are held out together."] if copies else []
+    )
 
 
 def _note_on_gaps(table: TrainingTable) -> list[str]:

@@ -10,17 +10,19 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from saddlecast._core.checks import Array
 from saddlecast._io.tables.sources.base import Mask
-from saddlecast._tabular.models.folds import held_out_folds
+from saddlecast._tabular.models.folds import held_out_folds, originals_of
 
 from .comparison import yardstick_for
 from .outcomes import log_losses
 
 
-def folds_of(targets: np.ndarray, *, classify: bool, count: int, seed: int) -> list[Mask]:
+def folds_of(rows: pd.DataFrame | Array, targets: np.ndarray, *, classify: bool, count: int, seed: int) -> list[Mask]:
     """`held_out_folds` that leave every class among the other rows."""
-    folds = held_out_folds(targets, count, np.random.default_rng(seed))
+    originals = originals_of(rows, targets)
+    folds = held_out_folds(targets, originals, count, np.random.default_rng(seed))
     if classify:
-        folds = [fold & pd.Series(targets).duplicated(keep=False).to_numpy() for fold in folds]
+        can_be_spared = pd.Series(originals).groupby(targets).transform("nunique").to_numpy() > 1
+        folds = [fold & can_be_spared for fold in folds]
     return [fold for fold in folds if fold.any()]
 
 

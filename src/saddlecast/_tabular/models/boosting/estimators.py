@@ -16,6 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from saddlecast._core.checks import Array, count, finite_array, positive, real, require_memory
+from saddlecast._tabular.models.folds import originals_of
 from saddlecast._tabular.models.linear.inputs import class_factors, refuse_by_column, row_weights
 from saddlecast._tabular.models.training_record import TrainingRecord
 from saddlecast._tabular.threats import Threat, attacking_rows, require_threat
@@ -100,9 +101,10 @@ class BoostedModel(BaseEstimator, ABC):
         attackers = None if self.threat is None else self.threat.attackers
         attacking = attacking_rows(attackers, true, getattr(self, "classes_", None))
         kept = targets.weights > 0
-        boxes = Boxes.of(attack.reaches(frame if kept.all() else frame[kept], labels, radius, attacking[kept]))
+        weighted = frame if kept.all() else frame[kept]
+        boxes = Boxes.of(attack.reaches(weighted, labels, radius, attacking[kept]))
         rows = Rows(boxes, targets.objective.take(kept), targets.weights[kept])
-        boosted = boost(rows, targets.strata[kept], request)
+        boosted = boost(rows, targets.strata[kept], originals_of(weighted, true[kept]), request)
 
         self.ensemble_ = boosted.ensemble(targets.scale)
         self.labels_ = labels

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from saddlecast._core.checks import Array
 from saddlecast._core.progress import progress_bar
 from saddlecast._tabular.models.ensemble import TreeEnsemble, join
-from saddlecast._tabular.models.folds import held_out_folds
+from saddlecast._tabular.models.folds import Indices, held_out_folds
 
 from .bins import Feature
 from .boosting import Bounds, Rows, Run
@@ -75,15 +75,15 @@ class Boosted:
         return totals / (totals.sum() or 1.0)
 
 
-def boost(rows: Rows, strata: np.ndarray, request: Request) -> Boosted:
+def boost(rows: Rows, strata: np.ndarray, originals: Indices, request: Request) -> Boosted:
     """Fit the rows, after choosing whatever the request leaves open."""
     bar = progress_bar(None, "Choosing the trees' size", unit=" rounds", show=request.progress)
     with bar, ThreadPoolExecutor(request.threads) as pool:
         threads = Threads(pool.map, request.threads)
         depths = [request.depth] if request.depth else _DEPTHS
         depth, rounds = depths[0], request.rounds or _UNTUNED_ROUNDS
-        if len(strata) >= _FEWEST_ROWS and not (request.depth and request.rounds):
-            held = held_out_folds(strata, _FOLDS, np.random.default_rng(request.seed))
+        if len(np.unique(originals)) >= _FEWEST_ROWS and not (request.depth and request.rounds):
+            held = held_out_folds(strata, originals, _FOLDS, np.random.default_rng(request.seed))
             folds = [(rows.take(~fold), rows.take(fold)) for fold in held]
             _, depth, rounds = min(_trial(folds, one, request, threads, bar) for one in depths)
         bar.set_description("Boosting", refresh=False)
