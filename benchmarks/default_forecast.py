@@ -114,11 +114,10 @@ def routes(first=1000, count=60):
         methods += [Method.RECURSION] if has_recursion(problem) else []
         jobs = {"auto": lambda: answer(run), "runs": lambda: by_runs(run)}  # noqa: B023
         jobs |= {method.value: lambda method=method: by_theory(run, method) for method in methods}  # noqa: B023
-        seconds = {}
-        for route, job in jobs.items():
-            taken, curves = cpu(job)
-            if curves is not None:  # A first call may compile.
-                seconds[route] = min(taken, cpu(job)[0])
+        trusted = [route for route, job in jobs.items() if job() is not None]  # A first call may also compile.
+        seconds = {route: cpu(jobs[route])[0] for route in trusted}
+        for _ in range(min(int(1 / sum(seconds.values())), 6)):  # In turns, so that a busy moment slows them all.
+            seconds = {route: min(taken, cpu(jobs[route])[0]) for route, taken in seconds.items()}
         ratios.append(seconds["auto"] / min(taken for route, taken in seconds.items() if route != "auto"))
         print(f"{name}: {ratios[-1]:.2f}", {route: round(taken, 4) for route, taken in seconds.items()}, flush=True)
     print(f"median {np.median(ratios):.2f}, 90th percentile {np.quantile(ratios, 0.9):.2f}, largest {max(ratios):.2f}")

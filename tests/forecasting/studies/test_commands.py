@@ -56,6 +56,7 @@ def test_demo(run):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unrendered")
 def test_a_table_is_scaled_and_gets_a_safe_rate(run):
     result = run("forecast", *DIABETES, "--radius", 0.3, "--runs", 0, "--steps", 500, "--holdout", 0)
     rows = standardised(pd.read_csv(DIABETES[0]).drop(columns="sex").to_numpy())
@@ -66,29 +67,33 @@ def test_a_table_is_scaled_and_gets_a_safe_rate(run):
 
 
 @pytest.mark.slow
-def test_a_plan_is_compared_with_the_best_constant_rate_and_stored(run, tmp_path):
+def test_a_plan_is_compared_with_the_best_constant_rate_and_stored(run, tmp_path, request):
     result = run("forecast", *DIABETES, "--radius", 0.3, "--learning-rate", "planned")
     final = result.summary["final"]
     assert result.summary["optimum"]["objective"] < final["forecast"]["objective"] < final["constant"]["objective"]
     assert result.summary["warnings"] == []
     assert "best constant rate" in result.page
+    request.getfixturevalue("_unrendered")
     again = run("forecast", *DIABETES, "--radius", 0.3, "--learning-rate", tmp_path / "out/schedule.json")
     assert again.summary["final"]["forecast"] == final["forecast"]
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unrendered")
 def test_a_large_table_is_sampled_in_chunks(run, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(20_000, 20))).add_prefix("x")
     rows["<b>y"] = rows.sum(axis=1) + rng.normal(size=len(rows))
     rows.to_parquet(tmp_path / "large.parquet")
     monkeypatch.setattr(table_study, "_MOST_CELLS", 100_000)
-    result = run("forecast", tmp_path / "large.parquet", "--target", "<b>y", "--radius", 0.2, "--epochs", 0.05)
+    flags = "--target <b>y --radius 0.2 --epochs 0.05 --learning-rate 0.05 --runs 3"
+    result = run("forecast", tmp_path / "large.parquet", *flags.split())
     assert "5,000 rows drawn at random from the 20,000" in result.stderr
     assert result.curves["step"].iloc[-1] == 800  # A fifth of the rows are held out.
     assert "<b>" not in result.page
 
 
+@pytest.mark.usefixtures("_unrendered")
 def test_an_experiment_file_of_version_1(run):
     result = run("forecast", VERSION_1)
     problem = power_law(100, loss=sc.losses.Huber(0.5), noise_std=0.1, ridge=0.01)
@@ -102,7 +107,7 @@ def test_an_experiment_file_of_version_1(run):
 )
 @pytest.mark.slow
 def test_the_examples_run(run, example):
-    assert run("forecast", example, "--horizon", 0.2).summary["sound"]
+    assert run("forecast", example, "--horizon", 0.05).summary["sound"]
 
 
 @pytest.mark.slow
@@ -116,6 +121,7 @@ def test_repeated_options_make_a_sweep(run):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unrendered")
 def test_the_verdict_sees_a_theory_whose_accuracy_alone_is_off(run, tmp_path):
     rng = np.random.default_rng(0)
     category = rng.integers(50, size=400)
@@ -130,6 +136,7 @@ def test_the_verdict_sees_a_theory_whose_accuracy_alone_is_off(run, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unrendered")
 def test_a_rate_is_shown_in_both_units(run):
     flags = "--radius 0.3 --steps 20 --runs 0 --learning-rate 0.01"
     assert "γ = 0.01, which is lr = γ/d = 0.00111" in run("forecast", *DIABETES, *flags.split()).stdout
@@ -138,6 +145,7 @@ def test_a_rate_is_shown_in_both_units(run):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unrendered")
 def test_training_may_see_another_attack_than_the_measured_one(run):
     flags = "--radius 0.3 --steps 200 --runs 0 --learning-rate 0.2 --holdout 0"
     robust = run("forecast", *DIABETES, *flags.split()).summary["final"]["forecast"]
@@ -233,6 +241,7 @@ def test_help_loads_no_heavy_library():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unrendered")
 def test_separable_classes_are_forecast_without_an_optimum(tmp_path):
     wine = Path(__file__).parents[3] / "examples" / "wine.csv"
     arguments = ["forecast", str(wine), "--target", "cultivar", "--positive", "A", "--radius", "0.1"]

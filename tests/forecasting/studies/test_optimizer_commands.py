@@ -24,6 +24,7 @@ def embeddings():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unrendered")
 def test_embeddings_in_an_archive_give_the_librarys_forecast(tmp_path):
     features, labels = embeddings()
     np.savez(tmp_path / "e.npz", x=features, y=np.array(list("abcd"))[labels], names=list("abcd"))
@@ -31,7 +32,7 @@ def test_embeddings_in_an_archive_give_the_librarys_forecast(tmp_path):
     summary = run(
         tmp_path,
         tmp_path / "e.npz",
-        *f"{flags} --learning-rate 0.01 --shuffle --epochs 4 --batch-size 32 --holdout 0".split(),
+        *f"{flags} --learning-rate 0.01 --shuffle --epochs 4 --batch-size 32 --holdout 0 --runs 5".split(),
     )
     problem = sc.Problem(sc.Samples(features, labels), radius=0.05, norm="linf", loss="softmax", fit_intercept=True)
     optimizer = sc.optimizers.AdamW(0.01, (0.8, 0.999), weight_decay=0.1)
@@ -54,6 +55,7 @@ def test_a_plan_is_stored_in_pytorchs_units_and_judged_on_held_out_rows(tmp_path
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unrendered")
 def test_categories_are_kept_and_not_attacked(tmp_path):
     rng = np.random.default_rng(0)
     kinds = rng.choice(["red", "blue"], 200)
@@ -63,6 +65,7 @@ def test_categories_are_kept_and_not_attacked(tmp_path):
     assert summary["warnings"] == []
 
 
+@pytest.mark.usefixtures("_unrendered")
 def test_an_experiment_file_takes_the_same_settings(tmp_path):
     text = """dimension = 40\nradius = 0.02\nnorm = "linf"\noptimizer = "nesterov"\nweight_decay = 0.01\nsteps = 100
 learning_rate = 0.002\nruns = 0\nteacher = {kind = "uniform"}\n[[classes]]\ncovariance = {kind = "identity"}"""

@@ -40,9 +40,9 @@ class Counting(ThreadPoolExecutor):
 @pytest.mark.slow
 def test_the_rows_are_those_of_forecast_and_simulate():
     problem, schedule = power_law(60), sc.schedules.Linear(0.5, horizon=4)
-    more = {"learning_rate": [0.2, schedule, "polyak"], "ridge": [0, 0.1], "noise_std": 0.2, "batch_size": [1, 2]}
+    more = {"learning_rate": [0.2, schedule], "ridge": [0, 0.1], "noise_std": 0.2, "batch_size": [1, 2]}
     table = sc.sweep(problem, **GRID | more, runs=2, seed=5)
-    assert len(table) == 2 * 3 * 2 * 2 * (1 + 2) * 2
+    assert len(table) == 2 * 2 * 2 * 2 * (1 + 2) * 2
     rows = table[
         (table.radius == 0.3) & (table.learning_rate == repr(schedule)) & (table.ridge == 0.1) & (table.batch_size == 2)
     ]
@@ -53,6 +53,9 @@ def test_the_rows_are_those_of_forecast_and_simulate():
     assert_array_equal(rows[rows.source == "forecast"].objective, sc.forecast(one, seed=5, **settings).objective)
     assert_allclose(rows[rows.run == 1].objective, sc.simulate(one, runs=2, seed=5, **settings).objective[1], 1e-12)
     assert rows.current_learning_rate.tolist()[:2] == [0.375, 0]
+    ideal = {"learning_rate": "polyak", "times": [1, 4], "runs": 2, "seed": 5}
+    runs = sc.sweep(problem, method="ode", **ideal).query("source == 'simulation'")
+    assert_allclose(runs.objective, sc.simulate(problem, **ideal).objective.ravel(), 1e-12)
 
 
 @pytest.mark.slow

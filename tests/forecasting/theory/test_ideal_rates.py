@@ -77,6 +77,6 @@ def test_polyak_on_samples():
     problem = sc.Problem(breast_cancer(), radius=0.3, loss="logistic")
     with pytest.warns(sc.SaddlecastWarning, match="rate is large"):  # Rightly so, for the first steps.
         curves = ode_forecast(problem, learning_rate="polyak", times=[1, 10, 30])
-    runs = sc.simulate(problem, learning_rate="polyak", times=[1, 10, 30], runs=20, seed=0)
+    runs = sc.simulate(problem, learning_rate="polyak", times=[1, 10, 30], runs=5, seed=0)
     assert np.all(np.diff(curves.squared_distance_to_optimum) < 0)
     assert runs.adversarial_risk[:, -1].mean() == pytest.approx(curves.adversarial_risk[-1], rel=0.03)

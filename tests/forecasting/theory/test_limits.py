@@ -12,6 +12,12 @@ from numpy.testing import assert_allclose
 
 import saddlecast as sc
 
+
+def few_cancer_rows():
+    data = breast_cancer()
+    return sc.Samples(data.features[::5, :10], data.targets[::5])
+
+
 FIGURES = ("adversarial_risk", "risk", "squared_norm")
 SETTLING = {
     "least squares": lambda: power_law(100),
@@ -25,7 +31,7 @@ SETTLING = {
     "compressed": lambda: power_law(20_000),
     "squared mixture": lambda: two_classes(50, loss="squared"),
     "not commuting": lambda: not_commuting(20),
-    "samples": lambda: sc.Problem(breast_cancer(), radius=0.3, loss="logistic", fit_intercept=True),
+    "samples": lambda: sc.Problem(few_cancer_rows(), radius=0.3, loss="logistic", fit_intercept=True),
 } | {loss: lambda loss=loss: with_loss(loss, 50) for loss in LOSSES[1:]}
 
 

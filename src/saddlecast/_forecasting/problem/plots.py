@@ -2,6 +2,8 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, NullLocator
 
 from saddlecast._core.checks import Array
 
@@ -31,3 +33,13 @@ def label_axes(ax: Axes, quantity: str) -> None:
     ax.set(xscale="log", xlabel="time t = steps / d", ylabel=quantity)
     low, high = ax.dataLim.intervaly
     ax.set_yscale("log" if 0 < 8 * low < high else "linear")
+    _plain_ticks(ax.xaxis, *ax.get_xlim())
+    if ax.get_yscale() == "log":
+        _plain_ticks(ax.yaxis, low, high)
+
+
+def _plain_ticks(axis: Axis, low: float, high: float) -> None:
+    """Mark a log axis as 0.2 or 1,000. Minor ticks and typeset powers of ten take longer to draw than to forecast."""
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+    axis.set_major_formatter(lambda value, _: f"{value:,g}")
+    axis.set_minor_locator(NullLocator())

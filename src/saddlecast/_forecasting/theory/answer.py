@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from saddlecast._core.checks import Array
-from saddlecast._forecasting.engine.solution import Solution
+from saddlecast._forecasting.engine.solution import Neglected, Solution
 from saddlecast._forecasting.population import population_of
 from saddlecast._forecasting.problem.curves import Curves, provenance_of, told
 from saddlecast._forecasting.problem.data import Samples, gaussians_in
@@ -59,6 +59,8 @@ def answer(run: Run, *, workers: int = 1, report: Callable[[float], object] | No
     for method, seconds in _theories(run).items():
         if seconds > longest_wait and method == Method.RECURSION:
             continue
+        if least_seconds <= patience and _bound_to_be_doubted(run, doubted):
+            continue
         if can_run and not _worth_a_try(seconds, runs):
             continue
         in_theory = dataclasses.replace(run, method=method)
@@ -96,6 +98,12 @@ def _theories(run: Run) -> dict[Method, float]:
     if has_recursion(run.problem) and not run.needs_ode:
         seconds[Method.RECURSION] = _seconds_of_recursion(run)
     return seconds
+
+
+def _bound_to_be_doubted(run: Run, doubted: list[Solution]) -> bool:
+    """Whether the recursion would fail as the ODE has. It mends only the whole steps of a batch's mean gradient."""
+    kinds = {doubt.kind for solution in doubted for doubt in solution.doubts}
+    return bool(kinds) and (run.batch_size == 1 or kinds != {Neglected.WHOLE_STEPS})
 
 
 def _worth_a_try(seconds: float, runs: MeanOfRuns) -> bool:
