@@ -116,7 +116,7 @@ def test_large_batches_of_gaussians_take_the_recursion():
     assert_allclose(curves.risk, exact_risk(200, 40, [2, 10], 100_000), rtol=2e-3)
 
 
-def test_the_recursion_is_not_tried_where_it_must_fail_as_the_ode_did(monkeypatch):
+def test_the_recursion_is_not_tried_on_single_samples_after_a_doubted_ode(monkeypatch):
     monkeypatch.delattr("saddlecast._forecasting.engine.solver.solve_recursion")
     assert sc.forecast(noisy(10), learning_rate=1.0, steps=[30]).method == "runs"
 

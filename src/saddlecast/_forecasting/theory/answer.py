@@ -59,7 +59,7 @@ def answer(run: Run, *, workers: int = 1, report: Callable[[float], object] | No
     for method, seconds in _theories(run).items():
         if seconds > longest_wait and method == Method.RECURSION:
             continue
-        if least_seconds <= patience and _bound_to_be_doubted(run, doubted):
+        if least_seconds <= patience and _likely_to_fail_again(run, doubted):
             continue
         if can_run and not _worth_a_try(seconds, runs):
             continue
@@ -100,8 +100,8 @@ def _theories(run: Run) -> dict[Method, float]:
     return seconds
 
 
-def _bound_to_be_doubted(run: Run, doubted: list[Solution]) -> bool:
-    """Whether the recursion would fail as the ODE has. It mends only the whole steps of a batch's mean gradient."""
+def _likely_to_fail_again(run: Run, doubted: list[Solution]) -> bool:
+    """After a doubted ODE, the recursion seldom mends more than the whole steps of a batch's mean gradient."""
     kinds = {doubt.kind for solution in doubted for doubt in solution.doubts}
     return bool(kinds) and (run.batch_size == 1 or kinds != {Neglected.WHOLE_STEPS})
 
