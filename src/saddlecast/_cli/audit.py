@@ -90,9 +90,13 @@ def command(
     warnings.filterwarnings("ignore", "X has feature names, but|Column .* has labels that training did not see")
     warnings.filterwarnings("ignore", "Filled in with the training mean")
     result = audit(fitted, rows.X, rows.y, threat=rows.threat, **settings)
-    write_audit(out, result, title=f"An audit of {click.format_filename(model)}, on {rows.name}", notes=rows.notes)
-    click.echo(f"{summary(result)}\n\nWrote report.html, summary.json and attacked.csv to {out}.")
-    judgements = [gate.judge(result) for gate in gates]
+    title = f"An audit of {click.format_filename(model)}, on {rows.name}"
+    judgements = []
+    try:
+        judgements = [gate.judge(result) for gate in gates]
+    finally:  # A gate that cannot be judged must not lose the audit.
+        write_audit(out, result, title=title, notes=rows.notes, judgements=judgements)
+        click.echo(f"{summary(result)}\n\nWrote report.html, summary.json and attacked.csv to {out}.")
     for judgement in judgements:
         click.echo(judgement.sentence)
     if not all(judgement.passed for judgement in judgements):

@@ -99,6 +99,14 @@ def test_a_targets_letter_case_does_not_make_more_classes(rows):
     assert found[0] == found[1]
 
 
+def test_the_summary_names_its_threshold_and_a_class_that_is_the_wrong_way_round(rows):
+    light(*rows).booster_.save_model("model.txt")
+    start = "audit model.txt new.csv --target status --threat threat.toml --threshold 0.3 --pos-label"
+    right, wrong = (run(f"{start} {label}").stdout for label in ("bad", "good"))
+    assert "At a threshold of 0.3, the model then finds" in right
+    assert ("worse than guessing" in right, "worse than guessing" in wrong) == (False, True)
+
+
 def test_fail_under_gates_a_release(rows):
     light(*rows).booster_.save_model("model.txt")
     start = "audit model.txt new.csv --target bad --fail-under"
@@ -106,6 +114,7 @@ def test_fail_under_gates_a_release(rows):
     assert result.exit_code == 3
     assert "Passed: auc" in result.stdout
     assert f"Failed: robust_auc is {summary()['figures']['auc']['robust']:.4f}" in result.stdout
+    assert "Failed: robust_auc" in Path("out/audit/report.html").read_text(encoding="utf-8")
     result = run(f"{start} robust_recall=0.1 --radius 0.1 --effort 0.01")
     assert (result.exit_code, "Only a search supports" in result.stdout) == (0, True)
     for wrong, message in (("robust_acu=0.8", "Did you mean 'robust_auc'"), ("auc=80", "up to 1"), ("auc", "up to 1")):

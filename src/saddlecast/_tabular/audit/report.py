@@ -16,8 +16,10 @@ from saddlecast._io.storage import write_document
 from saddlecast._io.style import BLUE, GREY, ORANGE, literal, panels
 
 from . import report_blocks as blocks
+from .adapters import ClassifierAdapter
 from .figures import TITLES, ranking
 from .forms import column_names
+from .gate import Judgement
 from .inputs import column_unit
 from .metrics import ClassificationMetrics
 from .report_blocks import number, percent
@@ -33,12 +35,22 @@ _SHARES = ("accuracy", "balanced_accuracy", "recall", "precision", "false_alarm_
 _ERRORS = ("root_mean_squared_error", "mean_absolute_error")
 
 
-def write_audit(folder: Path, audit: Audit, *, title: str = "An audit of a model", notes: Sequence[str] = ()) -> None:
+def write_audit(
+    folder: Path,
+    audit: Audit,
+    *,
+    title: str = "An audit of a model",
+    notes: Sequence[str] = (),
+    judgements: Sequence[Judgement] = (),
+) -> None:
     """Write the `FILES`, all or none."""
-    warnings = [missed] if (missed := _missed(audit)) else []
-    sound = audit.exact and not audit._seen.warning and _withstands(audit)
+    passes = all(judgement.passed for judgement in judgements)
+    sound = audit.exact and not audit._seen.warning and _withstands(audit) and passes
+    sections = _sections(audit)
+    if judgements:
+        sections.insert(1, Section("The release gate", [judgement.sentence for judgement in judgements]))
     with writing_together(folder) as scratch:
-        Page(title, _verdict(audit), sound, warnings, _sections(audit), notes).write(scratch / "report.html")
+        Page(title, _verdict(audit), sound, _warnings(audit), sections, notes).write(scratch / "report.html")
         write_csv(_attacked_rows(audit), scratch / "attacked.csv")
         write_document(scratch / "summary.json", "audit", _VERSION, _content(audit))
 
@@ -49,7 +61,7 @@ def summary(audit: Audit) -> str:
     if (both := _by_class(audit)) and audit.pos_label is None:
         tables.append(blocks.class_table(*both, ""))
     leaning = ", ".join(f"{name} ({share:.0%})" for name, share in audit.reliance.head(5).items() if share >= 0.005)
-    lines = [f"The attack leans on {leaning}." if leaning else "", _missed(audit), _method(audit)]
+    lines = [f"The attack leans on {leaning}." if leaning else "", *_warnings(audit), _method(audit)]
     return "\n\n".join([_verdict(audit), *(table.text for table in tables), "\n".join(filter(None, lines))])
 
 
@@ -143,8 +155,10 @@ def _harm(audit: Audit) -> str:
         return f"{opening}, {falls[0] if falls else 'scores get worse'}. {change}."
     falls.append(f"accuracy {'' if falls else 'falls '}from {percent(clean.accuracy)} to {percent(robust.accuracy)}")
     label = (clean.recall - robust.recall).nlargest(1).index.tolist()[0]
+    threshold = audit._subject.threshold
+    model = "The model" if threshold is None else f"At a threshold of {threshold:g}, the model"
     return (
-        f"{opening}, {', and '.join(falls)}{or_less}. The model then finds {percent(robust.recall[label])} of the "
+        f"{opening}, {', and '.join(falls)}{or_less}. {model} then finds {percent(robust.recall[label])} of the "
         f"{blocks.rows_of([label])}, down from {percent(clean.recall[label])}."
     )
 
@@ -167,6 +181,16 @@ def _withstands(audit: Audit) -> bool:
     clean, robust = both
     keeps_ranking = not _has_auc(audit) or audit.auc - audit.robust_auc <= _SLIGHT_AUC
     return bool((clean.recall - robust.recall).max() <= _SLIGHT) and keeps_ranking and not _missed(audit)
+
+
+def _warnings(audit: Audit) -> list[str]:
+    warnings = [_missed(audit)]
+    if _has_auc(audit) and audit.figures.clean_high["auc"] < 0.5:
+        warnings.append(
+            f"Even on honest rows the model ranks worse than guessing. Check that {audit.pos_label!r} is the class "
+            "that it scores: for a model that knows only 0 and 1, the one that was 1 in training."
+        )
+    return list(filter(None, warnings))
 
 
 def _missed(audit: Audit) -> str:
@@ -208,6 +232,8 @@ def _figures_key(audit: Audit) -> str:
     if audit.pos_label is None:
         return key
     threshold = audit._subject.threshold
+    if threshold is None and isinstance(audit._subject.model, ClassifierAdapter):
+        threshold = 0.5  # A booster or a function has none of its own.
     rule = "the model's own threshold" if threshold is None else f"a threshold of {threshold:g}"
     return f"{key} False alarms are the share of the other rows that are called {audit.pos_label!r}, at {rule}."
 

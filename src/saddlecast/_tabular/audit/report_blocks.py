@@ -115,10 +115,15 @@ def missed_classes(clean: ClassificationMetrics, attacked: ClassificationMetrics
     def found(metrics: ClassificationMetrics) -> str:
         return f"{number(metrics.correct[missed[0]])} (recall {percent(metrics.recall[missed[0]])})"
 
-    rows = f"of {number(clean.support[missed[0]])} such rows it finds {found(clean)}"
-    under_attack = f", and under attack {found(attacked)}" if attacked and found(attacked) != found(clean) else ""
+    if attacked and clean.recall[missed[0]] >= _LEAST_RECALL:
+        opening, counts = "Under attack, the model", found(attacked)
+    elif attacked and found(attacked) != found(clean):
+        opening, counts = "The model", f"{found(clean)}, and under attack {found(attacked)}"
+    else:
+        opening, counts = "The model", found(clean)
+    rows = f"of {number(clean.support[missed[0]])} such rows it finds {counts}"
     others = f" It also misses most rows of {listing(missed[1:], 4)}." if missed[1:] else ""
-    return f"The model misses the class {missed[0]!r}: {rows}{under_attack}.{others}"
+    return f"{opening} misses the class {missed[0]!r}: {rows}.{others}"
 
 
 def worst_rows_table(worst: pd.DataFrame) -> list[Block]:

@@ -90,7 +90,8 @@ class Source(ABC):
         for name in wanted:
             same = [name] * exact[name] or (by_key.get(name_key(name), []) if keys[name_key(name)] == 1 else [])
             if not same:
-                spare = [other for other in self.names if name_key(other) not in keys]
+                taken = {*keys, *map(name_key, self.options.expected)}
+                spare = [other for other in self.names if name_key(other) not in taken]
                 hint = suggestion(name, spare) if spare else "Add it to the table."
                 raise ValueError(f"{self.name} has no column {name!r}, {purpose}. {hint}")
             if unique and len(same) > 1:
