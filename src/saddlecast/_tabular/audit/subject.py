@@ -15,11 +15,12 @@ from saddlecast._core.outcome import warn
 from saddlecast._core.phrases import listing
 from saddlecast._tabular.threats.region import Indices, Mask, Region, Rows, batches, take_rows
 
-from .adapters import ClassifierAdapter, adapt_booster, class_names, find_class, is_booster
+from .adapters import Adapter, ClassifierAdapter, adapt_booster, class_names, find_class, is_booster
 from .foreign import Inputs, Model, library_of
 from .forms import Form, column_names
 from .readers.sklearn import ForestReader
 from .structure import Structure
+from .wrappers import predicts_likeliest
 
 _PLAIN_LIBRARIES = ("sklearn", "saddlecast", "xgboost", "lightgbm", "catboost")
 _PREDICTED = 1e4  # Added to the predicted class's score. It is more than any difference of two log-probabilities.
@@ -75,14 +76,14 @@ class Subject:
             raise TypeError(f"model must have a predict method, or be a function of the rows, not {model!r}.")
         self._sample = take_rows(table, slice(_SAMPLE))
         # A model that is not fitted, or not for these columns, says so best itself.
-        self._own_predictions(self._sample)
+        predicted = self._own_predictions(self._sample)
         self.structure = Structure(self.model, column_names(table))
         self.structure.read_final(form(self._sample))
         self.width = max(table.shape[1], len(self.structure.features))
-        predicted = self._in_batches(self._own_predictions, table)
+        if not hasattr(self.model, "classes_") and not _is_regressor(self.model):  # Only its answers tell its task.
+            predicted = self._in_batches(self._own_predictions, table)
         if task != "regression" and _gives_probabilities(self.model, self.true, predicted):
             self.model = ClassifierAdapter(model, model, class_names(self.true, 2, pos_label))
-            predicted = self._in_batches(self._own_predictions, table)
 
         self.classes: pd.Index | None = None
         self.positive: int | None = None
@@ -93,7 +94,7 @@ class Subject:
         else:
             self._learn_classes(predicted, pos_label, attackers)
         self._check_threshold()
-        self.clean = self._answers(table, predicted)
+        self.clean = self.answer(table)
         self._refuse_batch_dependence()
 
     @property
@@ -107,8 +108,19 @@ class Subject:
         return self.classes is not None and not (self._has_probabilities or self._has_decisions)
 
     def answer(self, table: Rows) -> Answers:
-        """The answers for another version of the rows."""
-        return self._answers(table, None if self.threshold is not None else self._in_batches(self.predict, table))
+        """The answers for a version of the rows."""
+        if self.classes is None or self.only_labels:
+            predicted = self._in_batches(self._own_predictions, table)
+            return Answers(predicted, predicted.astype(np.float64) if self.classes is None else None)
+        probabilities = self._in_batches(self._probabilities, table) if self._has_probabilities else None
+        by_class = self.outputs(table) if probabilities is None else probabilities
+        predicted = self._predictions(table, by_class)
+        if self.positive is not None:
+            return Answers(predicted, self._positive_scores(by_class), probabilities)
+        if probabilities is not None:
+            is_summed = self.structure.reader is not None or not self._has_decisions
+            by_class = self._additive(probabilities) if is_summed else self.outputs(table)
+        return Answers(predicted, self._leads(by_class), probabilities)
 
     def predict(self, rows: Rows) -> np.ndarray:
         """One prediction a row."""
@@ -195,20 +207,14 @@ class Subject:
                 "Fit any step that uses a batch's mean, rank or the like on the training rows instead."
             )
 
-    def _answers(self, table: Rows, predicted: np.ndarray | None) -> Answers:
-        if self.classes is None or self.only_labels:
-            assert predicted is not None
-            return Answers(predicted, predicted.astype(np.float64) if self.classes is None else None)
-        probabilities = self._in_batches(self._probabilities, table) if self._has_probabilities else None
-        if self.positive is None:
-            assert predicted is not None
-            is_summed = probabilities is not None and (self.structure.reader or not self._has_decisions)
-            by_class = self._additive(probabilities) if is_summed else self.outputs(table)
-            return Answers(predicted, self._leads(by_class), probabilities)
-        by_class = self.outputs(table) if probabilities is None else probabilities
-        if predicted is None or self.threshold is not None:
-            predicted = self._decide(by_class)
-        return Answers(predicted, self._positive_scores(by_class), probabilities)
+    def _predictions(self, table: Rows, by_class: Array) -> np.ndarray:
+        """A classifier's, without asking it again if they follow from its answers for each class."""
+        assert self.classes is not None
+        if self.threshold is not None:
+            return self._decide(by_class)
+        if self._has_probabilities and predicts_likeliest(self.model):
+            return self.model.classes_[by_class.argmax(axis=1)]
+        return self._in_batches(self._own_predictions, table)
 
     def _positive_scores(self, by_class: Array) -> Array:
         assert self.positive is not None
@@ -307,8 +313,13 @@ def _task(model: Model, true: np.ndarray, predicted: np.ndarray) -> str:
     """What the model declares; or else classification, unless a target or a prediction is a fraction."""
     if hasattr(model, "classes_") or predicted.dtype.kind not in "iuf":
         return "classification"
-    declared = (isinstance(model, BaseEstimator) and is_regressor(model)) or is_booster(getattr(model, "wrapped", None))
-    return "regression" if declared or _has_fractions(true) or _has_fractions(predicted) else "classification"
+    has_fractions = _has_fractions(true) or _has_fractions(predicted)
+    return "regression" if _is_regressor(model) or has_fractions else "classification"
+
+
+def _is_regressor(model: Model) -> bool:
+    """Whether the model says that it is one."""
+    return type(model) is Adapter or (isinstance(model, BaseEstimator) and is_regressor(model))
 
 
 def _classes(model: Model, true: np.ndarray, predicted: np.ndarray) -> pd.Index:

@@ -16,8 +16,9 @@ from sklearn.pipeline import Pipeline
 
 from saddlecast._core.checks import Array
 
-from .adapters import Adapter
+from .adapters import Adapter, ClassifierAdapter
 from .foreign import Model
+from .readers import ForestReader, LightGBMReader, find_reader
 
 SCALERS = (
     preprocessing.StandardScaler,
@@ -62,6 +63,13 @@ def split(model: Model) -> Parts:
         if (inside := split(estimator)).rescaling is None:
             return inside._replace(rescaling=rescaling)
     return Parts([], model)
+
+
+def predicts_likeliest(model: Model) -> bool:
+    """Whether a classifier's `predict` is known to be the first class of the greatest probability."""
+    if type(model) is Pipeline:
+        return predicts_likeliest(model[-1])
+    return isinstance(model, ClassifierAdapter) or find_reader(model) in (ForestReader, LightGBMReader)
 
 
 def is_skipped(step: object) -> bool:
