@@ -17,7 +17,7 @@ from saddlecast._tabular.models.ensemble import TreeEnsemble
 from saddlecast._tabular.threats.region import Indices
 
 from .compiling import piece, routine
-from .pruning import FULL, LEFT, NONE, RIGHT, Bits, Cuts, Integers, Leaves, Row, holds, overlap, prune, reach
+from .pruning import FULL, LEFT, NONE, RIGHT, Bits, Cuts, Integers, Leaves, Places, Row, holds, overlap, prune, reach
 
 _WHOLE, _SHARED = 0, 1  # The two sums of regrets.
 
@@ -39,7 +39,7 @@ class Box(NamedTuple):
 class Path(NamedTuple):
     """For each branching on the way to the current box, what is needed to come back and take its other side."""
 
-    cut: Integers
+    cut: Places
     other_way: Integers
     """NONE once it has been taken."""
     bound: Array
@@ -59,12 +59,12 @@ class Scratch(NamedTuple):
     wanted: Box
     """The box that the top leaves ask for. Where it is empty, they disagree."""
     path: Path
-    top: Integers
+    top: Places
     """Each tree's best allowed leaf."""
     chosen: Integers
     """Each tree's leaf at the worst point so far."""
-    members: Integers
-    group: Integers
+    members: Places
+    group: Places
     regret: Array
     """By cut, by way, and whole or shared."""
     disputed: Indices
@@ -76,7 +76,7 @@ class Scratch(NamedTuple):
         cells, words = cuts.allowed.shape
         depth = min(size, len(cuts.cell)) + 2
         path = Path(
-            cut=np.zeros(depth, np.int32),
+            cut=np.zeros(depth, np.uint32),
             other_way=np.zeros(depth, np.int32),
             bound=np.zeros(depth),
             saved=Box.empty(cuts, depth),
@@ -88,10 +88,10 @@ class Scratch(NamedTuple):
             box=Box.empty(cuts, cells),
             wanted=Box.empty(cuts, cells),
             path=path,
-            top=np.zeros(len(trees.roots), np.int32),
+            top=np.zeros(len(trees.roots), np.uint32),
             chosen=np.zeros(len(trees.roots), np.int32),
-            members=np.zeros(len(trees.roots), np.int32),
-            group=np.zeros(cells, np.int32),
+            members=np.zeros(len(trees.roots), np.uint32),
+            group=np.zeros(cells, np.uint32),
             regret=np.zeros((len(cuts.cell), 2, 2)),
             disputed=np.zeros(depth, np.intp),
             label_regret=np.zeros((64 * words, 2)),
@@ -161,7 +161,7 @@ def solve(
 
 
 @piece
-def _group_cells(leaves: Leaves, count: int, group: Integers) -> None:
+def _group_cells(leaves: Leaves, count: int, group: Places) -> None:
     """Give one name to the cells that meet in a tree. Different groups can be solved apart."""
     for cell in range(len(group)):
         group[cell] = cell
@@ -169,7 +169,7 @@ def _group_cells(leaves: Leaves, count: int, group: Integers) -> None:
         name = group[leaves.cell[leaves.rule[leaves.first[tree]]]]
         for leaf in range(leaves.first[tree], leaves.first[tree + 1]):
             rule = leaves.rule[leaf]
-            while rule != NONE:
+            while rule >= 0:
                 other = group[leaves.cell[rule]]
                 if other != name:
                     for cell in range(len(group)):
@@ -179,7 +179,7 @@ def _group_cells(leaves: Leaves, count: int, group: Integers) -> None:
 
 
 @routine
-def _search(cuts: Cuts, scratch: Scratch, members: Integers, steps: int) -> tuple[float, float, int]:
+def _search(cuts: Cuts, scratch: Scratch, members: Places, steps: int) -> tuple[float, float, int]:
     """Depth first through one group. Returns the best sum, whose leaves it puts in `chosen`, a bound, and its steps."""
     leaves, path = scratch.leaves, scratch.path
     best = -np.inf
@@ -268,8 +268,8 @@ def _copy_entry(source: Box, entry: int, target: Box, place: int) -> None:
 def _next_allowed(cuts: Cuts, leaves: Leaves, box: Box, leaf: int) -> int:
     """The first leaf, from this one on, each of whose rules the box allows."""
     rule = leaves.rule[leaf]
-    while rule != NONE:
-        if _allows(cuts, box, leaves.cell[rule], leaves.cut[rule], rule % 2):
+    while rule >= 0:
+        if _allows(cuts, box, leaves.cell[rule], leaves.cut[rule], rule & 1):
             rule = leaves.before[rule]
         else:
             leaf += 1
@@ -284,12 +284,12 @@ def _is_disputed(cuts: Cuts, scratch: Scratch, rule: int) -> bool:
     wanted = scratch.wanted
     if cut < len(cuts.sides):
         agreed = overlap(wanted.labels[cell], wanted.labels[cell])
-        return not agreed and _allows(cuts, scratch.box, cell, cut, 1 - rule % 2)
+        return not agreed and _allows(cuts, scratch.box, cell, cut, 1 - rule & 1)
     return wanted.high[cell] <= cut < wanted.low[cell]
 
 
 @routine
-def _choose_branch(cuts: Cuts, scratch: Scratch, members: Integers) -> Branch:
+def _choose_branch(cuts: Cuts, scratch: Scratch, members: Places) -> Branch:
     count = _sum_regrets(cuts, scratch, members)
     disputed = scratch.disputed
     best = Branch(NONE, LEFT, -1.0, 0.0)
@@ -316,15 +316,15 @@ def _choose_branch(cuts: Cuts, scratch: Scratch, members: Integers) -> Branch:
 
 
 @piece
-def _sum_regrets(cuts: Cuts, scratch: Scratch, members: Integers) -> int:
+def _sum_regrets(cuts: Cuts, scratch: Scratch, members: Places) -> int:
     """Fill in `regret`, and list the disputed cuts in order. Returns their number."""
     leaves, box = scratch.leaves, scratch.box
     for cell in range(len(box.low)):
         _copy_entry(box, cell, scratch.wanted, cell)
     for tree in members:
         rule = leaves.rule[scratch.top[tree]]
-        while rule != NONE:
-            _impose(cuts, scratch.wanted, leaves.cut[rule], rule % 2)
+        while rule >= 0:
+            _impose(cuts, scratch.wanted, leaves.cut[rule], rule & 1)
             rule = leaves.before[rule]
 
     spare = len(scratch.path.cut) - 1
@@ -333,13 +333,13 @@ def _sum_regrets(cuts: Cuts, scratch: Scratch, members: Integers) -> int:
         top = scratch.top[tree]
         shares = 0
         rule = leaves.rule[top]
-        while rule != NONE:
+        while rule >= 0:
             shares += _is_disputed(cuts, scratch, rule)
             rule = leaves.before[rule]
         rule = leaves.rule[top] if shares else NONE
-        while rule != NONE:
+        while rule >= 0:
             if _is_disputed(cuts, scratch, rule):
-                cut, way = leaves.cut[rule], rule % 2
+                cut, way = leaves.cut[rule], rule & 1
                 _copy_entry(box, leaves.cell[rule], scratch.path.saved, spare)
                 _impose(cuts, box, cut, 1 - way)
                 regret = leaves.value[top] - leaves.value[_next_allowed(cuts, leaves, box, top + 1)]

@@ -5,13 +5,18 @@ named tuples would take most of the time to compile, and without reference count
 return an array.
 """
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numba
+import numpy as np
 
 from saddlecast._kernels.jit import OPTIONS, Function
 
 _OPTIONS: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+
+unsigned = cast(Callable[[int], int], np.uint32)
+"""An index that is not negative, and that Numba then does not test for it."""
 
 
 def routine(function: Function) -> Function:

@@ -56,7 +56,7 @@ def find_cuts(case: Case, trees: TreeEnsemble, matrix: Matrix) -> Cuts:
 
     return Cuts(
         of_node=of_node,
-        cell=np.array(cell, dtype=np.int32),
+        cell=np.array(cell, dtype=np.uint32),
         below=np.concatenate(below),
         above=np.concatenate(above),
         sides=np.concatenate(sides),

@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
-from saddlecast._tabular.models.ensemble import LEAF, TreeEnsemble, goes_left
+from saddlecast._tabular.models.ensemble import TreeEnsemble, goes_left
 
-from .compiling import piece, routine
+from .compiling import piece, routine, unsigned
 
 Integers = NDArray[np.int32]
+Places = NDArray[np.uint32]
+"""Indices that are never NONE. Numba tests a signed index for being negative at every use, unless a loop just has."""
 Bits = NDArray[np.uint64]
 """Sets of labels, 64 to a word along the last axis."""
 
@@ -32,7 +34,7 @@ class Cuts(NamedTuple):
 
     of_node: Integers
     """NONE where no attack changes the node's feature."""
-    cell: Integers
+    cell: Places
     below: Array
     """The greatest value that goes left."""
     above: Array
@@ -60,12 +62,12 @@ class Row(NamedTuple):
 class Leaves(NamedTuple):
     """What `prune` fills in. Tree t has the leaves `first[t] : first[t + 1]`, best first, and its last has no rule."""
 
-    first: Integers
+    first: Places
     value: Array
     rule: Integers
     """The last rule on the way to each leaf."""
-    cut: Integers
-    cell: Integers
+    cut: Places
+    cell: Places
     before: Integers
     """For each rule, the one before it, or NONE."""
     labels: Bits
@@ -81,11 +83,11 @@ class Leaves(NamedTuple):
     def empty(cls, trees: TreeEnsemble, cuts: Cuts, size: int) -> Self:
         """Room for `size` rules."""
         return cls(
-            first=np.zeros(len(trees.roots) + 1, np.int32),
+            first=np.zeros(len(trees.roots) + 1, np.uint32),
             value=np.zeros(size),
             rule=np.zeros(size, np.int32),
-            cut=np.zeros(size, np.int32),
-            cell=np.zeros(size, np.int32),
+            cut=np.zeros(size, np.uint32),
+            cell=np.zeros(size, np.uint32),
             before=np.zeros(size, np.int32),
             labels=np.zeros_like(cuts.allowed),
             pending=np.zeros((size, 2), np.int32),
@@ -141,12 +143,12 @@ def prune(trees: TreeEnsemble, cuts: Cuts, row: Row, free: NDArray[np.bool_], le
             continue
         first = end = leaves.first[undecided]
         first_rule = rules
-        node, last = trees.roots[tree], NONE
+        node, last = unsigned(trees.roots[tree]), NONE
         pending = 0
         while True:
-            while trees.feature[node] != LEAF:
+            while trees.feature[node] >= 0:
                 cut = cuts.of_node[node]
-                if cut == NONE or not free[cuts.cell[cut]]:
+                if cut < 0 or not free[cuts.cell[cut]]:
                     left = goes_left(trees, node, row.features[trees.feature[node]])
                     right = not left
                 else:
@@ -163,7 +165,7 @@ def prune(trees: TreeEnsemble, cuts: Cuts, row: Row, free: NDArray[np.bool_], le
                     pending += 1
                     last = rules + LEFT
                     rules += 2
-                node = trees.left[node] if left else trees.right[node]
+                node = unsigned(trees.left[node] if left else trees.right[node])
             if last == NONE:
                 constant += _difference(trees.value[node], up, down)
                 break
@@ -173,7 +175,7 @@ def prune(trees: TreeEnsemble, cuts: Cuts, row: Row, free: NDArray[np.bool_], le
             if pending == 0:
                 break
             pending -= 1
-            node, last = leaves.pending[pending, 0], leaves.pending[pending, 1]
+            node, last = unsigned(leaves.pending[pending, 0]), leaves.pending[pending, 1]
         if end == first:
             continue
 
@@ -206,9 +208,9 @@ def _open_sides(cuts: Cuts, row: Row, leaves: Leaves, cut: int, last: int) -> tu
         return overlap(leaves.labels[cell], cuts.sides[cut, LEFT]), overlap(leaves.labels[cell], cuts.sides[cut, RIGHT])
     left = row.lower[cell] <= cuts.below[cut]
     right = row.upper[cell] > cuts.below[cut]
-    while left and right and last != NONE:
+    while left and right and last >= 0:
         if leaves.cell[last] == cell:
-            if last % 2 == LEFT:
+            if last & 1 == LEFT:
                 right = leaves.cut[last] > cut
             else:
                 left = leaves.cut[last] < cut
@@ -246,13 +248,13 @@ def reach(cuts: Cuts, row: Row, leaves: Leaves, chosen: Integers, cells: Array) 
             labels[cell, word] = leaves.labels[cell, word]
     for leaf in chosen:
         rule = leaves.rule[leaf]
-        while rule != NONE:
+        while rule >= 0:
             cut, cell = leaves.cut[rule], leaves.cell[rule]
-            moves[cell] |= not is_met(cuts, cut, rule % 2, row.start[cell])
+            moves[cell] |= not is_met(cuts, cut, rule & 1, row.start[cell])
             if cuts.is_label[cell]:
                 for word in range(labels.shape[1]):
-                    labels[cell, word] &= cuts.sides[cut, rule % 2, word]
-            elif rule % 2 == LEFT:
+                    labels[cell, word] &= cuts.sides[cut, rule & 1, word]
+            elif rule & 1 == LEFT:
                 high[cell] = min(high[cell], cuts.below[cut])
             else:
                 low[cell] = max(low[cell], cuts.above[cut])
