@@ -38,9 +38,11 @@ def test_the_integer_program_alone_equals_enumeration(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", [0, 3, 10, 16])
-def test_when_time_runs_out_the_truth_lies_between_the_figures_and_their_bounds(seed):
+def test_when_time_runs_out_the_truth_lies_between_the_figures_and_their_bounds(seed, monkeypatch):
     trial = make_trial(seed)
-    hurried, exact = (sc.audit(trial.model, trial.X, trial.y, threat=trial.threat, time_limit=t) for t in (1e-9, None))
+    exact = sc.audit(trial.model, trial.X, trial.y, threat=trial.threat)
+    monkeypatch.setattr(solver, "STEPS", (0,))  # The first attack alone would prove rows as easy as these.
+    hurried = sc.audit(trial.model, trial.X, trial.y, threat=trial.threat, time_limit=1e-9)
     truth = enumerated(trial)
     assert (hurried.exact, hurried.status, exact.status) == (False, "exhausted", "ok")
     assert "Time ran out" in hurried.message
@@ -65,9 +67,13 @@ def test_branching_cut_short_gives_bounds_and_finished_agrees_with_the_integer_p
     model = lightgbm.LGBMClassifier(n_estimators=40, **settings, **LIGHTGBM).fit(X, y)
     threat = sc.Threat(dict.fromkeys(X.columns[:8], 0.7) | {"zip": "any"}, max_changes=max_changes)
 
-    def run(steps):
+    def run(steps, time_limit=None):
         monkeypatch.setattr(solver, "STEPS", (steps,))
-        return sc.audit(model, X[:6], y[:6], threat=threat)
+        return sc.audit(model, X[:6], y[:6], threat=threat, time_limit=time_limit)
+
+    late = run(100, time_limit=1e-9)
+    assert late.status == "exhausted"
+    assert np.all(abs(late.worst_scores - y[:6]) > abs(late.scores - y[:6]))  # Or a gate would pass on honest rows.
 
     programmed = run(0)
     monkeypatch.setattr(solver, "solve_program", lambda *_, **__: None)

@@ -87,7 +87,7 @@ class Solver:
         return ~self._solved & (self.harms(self.bounds) > found[:, None])
 
     def run(self) -> None:
-        """Work until every row is proved, or time runs out. The first pass gives every row at least a bound."""
+        """Work until every row is proved, or time runs out. The first pass gives every row an attack and a bound."""
         for steps in STEPS:
             self._sweep(partial(self._branch, steps=steps), finish=steps == STEPS[0])
         self._sweep(self._program, finish=False)
@@ -161,7 +161,7 @@ class Solver:
 
     def _branch(self, tasks: Tasks, steps: int) -> Solutions:
         found = _unsolved(tasks)
-        steps = steps if self._case.seconds_left > 0 else 0
+        steps = steps if self._case.seconds_left > 0 else min(steps, 1)
         while True:
             if self._case.region.max_changes is None:
                 fits = solve_all(self._trees, self._cuts, tasks, steps, self._scratch, found)
