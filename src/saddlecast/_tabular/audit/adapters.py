@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 
 from saddlecast._core.checks import Array
 from saddlecast._core.phrases import listing, suggestion
+from saddlecast._tabular.threats.resolved import caseless
 
 from .foreign import Inputs, Model, library_of
+from .forms import has_fractions
 from .readers.base import probabilities
 from .readers.lightgbm import LightGBMText
 from .readers.xgboost import XGBoostDocument, rounds_in_use
@@ -62,7 +64,7 @@ def adapt_booster(booster: Model, y: np.ndarray, task: str | None, pos_label: ob
         outputs = partial(booster.inplace_predict, iteration_range=(0, rounds_in_use(booster)))
         if document.objective in ("multi:softmax", "binary:logitraw"):  # These predict labels, and log-odds.
             outputs = partial(_from_margins, outputs)
-    holds_rates = y.dtype.kind == "f" and y.min() >= 0 and y.max() <= 1 and bool(np.any(y % 1))
+    holds_rates = has_fractions(y) and y.min() >= 0 and y.max() <= 1
     if task == "regression" or (task is None and (classes is None or holds_rates)):
         return Adapter(booster, outputs)
     if classes is None:
@@ -92,7 +94,7 @@ def class_names(y: np.ndarray, count: int, pos_label: object) -> np.ndarray:
 
 def find_class(label: object, classes: list[Hashable]) -> Hashable:
     """The class that `pos_label` names, perhaps as text."""
-    for spelling in (str, lambda one: str(one).strip().casefold()):
+    for spelling in (str, caseless):
         for known in classes:
             if known == label or spelling(known) == spelling(label):
                 return known

@@ -25,6 +25,7 @@ from saddlecast._tabular.threats.tables import spelt_as_in
 
 from .adapters import booster_classes, is_booster
 from .foreign import Model
+from .forms import has_fractions
 from .native_files import input_names, open_booster
 from .readers import find_reader
 from .structure import Structure
@@ -151,7 +152,7 @@ def _with_whole_numbers(threat: Threat, frame: pd.DataFrame) -> Threat:
     """A file has no types, so a column counts as one of integers if all of its numbers are whole."""
     rules = threat.columns
     for name, rule in rules.items():
-        if isinstance(rule, dict) and frame[name].dtype == np.float64 and (frame[name].dropna() % 1 == 0).all():
+        if isinstance(rule, dict) and frame[name].dtype == np.float64 and not has_fractions(frame[name].to_numpy()):
             rule.setdefault("whole", True)
     return threat.with_columns(rules)
 

@@ -48,6 +48,11 @@ def column_names(table: Rows) -> list[Hashable]:
     return list(table.columns) if isinstance(table, pd.DataFrame) else list(range(table.shape[1]))
 
 
+def has_fractions(values: np.ndarray) -> bool:
+    """Whether any of these values is a number that is not whole."""
+    return values.dtype.kind == "f" and bool(np.any(np.floor(values) < values))
+
+
 def _copy(rows: Rows) -> Rows:
     if isinstance(rows, pd.DataFrame) and not rows.index.is_unique:
         return rows.reset_index(drop=True).copy()

@@ -17,6 +17,7 @@ from saddlecast._tabular.threats import Move, ResolvedThreat, Switch, Threat, re
 from saddlecast._tabular.threats.region import Ball, Grid, Labels, Mask, Region, Rows
 from saddlecast._tabular.threats.resolved import positions
 
+from .forms import has_fractions
 from .structure import Structure
 from .subject import Subject
 
@@ -41,7 +42,7 @@ def resolve_threat(threat: Threat, subject: Subject) -> ResolvedThreat:
         elif j in structure.labels or not (_holds_numbers(column) or is_flag):
             present = _labels_in(column[~_gaps(column, j, structure)])
             categories[j] = _distinct([*present, *known, *_recognised(subject, j, present)])
-        elif isinstance(rule, Switch) and column.nunique() <= _MOST_CODES and not _has_fractions(column):
+        elif isinstance(rule, Switch) and column.nunique() <= _MOST_CODES and not has_fractions(_values(column)):
             listed = [label for label in rule.labels or () if not isinstance(label, str)]
             categories[j] = _distinct([*_labels_in(column[~_gaps(column, j, structure)]), *listed])
     resolved = resolve(threat, names, categories)
@@ -166,10 +167,10 @@ def _recognised(subject: Subject, column: int, present: list[Hashable]) -> list[
 
 def _settled(move: Move, column: pd.Series, role: object) -> Move:
     """The rule, with `whole` decided, and a flag kept to 0 and 1."""
-    if move.whole and _has_fractions(column):
+    if move.whole and has_fractions(_values(column)):
         raise ValueError(f"The threat keeps {column.name!r} whole, but that column holds fractions.")
     kind = types.infer_dtype(column)
-    was_whole = getattr(role, "whole", False) and not _has_fractions(column)
+    was_whole = getattr(role, "whole", False) and not has_fractions(_values(column))
     whole = move.is_whole(integers=kind in ("integer", "boolean") or was_whole)
     if kind == "boolean" and whole:
         return replace(move, low=max(move.low, 0), high=min(move.high, 1), whole=True)
@@ -236,11 +237,6 @@ def _precision(column: pd.Series) -> type[np.floating]:
 
 def _holds_numbers(column: pd.Series) -> bool:
     return types.infer_dtype(column) in _NUMBERS
-
-
-def _has_fractions(column: pd.Series) -> bool:
-    values = _values(column)
-    return bool(np.any(np.floor(values) < values))
 
 
 def _values(column: pd.Series) -> Array:

@@ -14,10 +14,11 @@ from saddlecast._core.checks import Array, choice, real
 from saddlecast._core.outcome import warn
 from saddlecast._core.phrases import listing
 from saddlecast._tabular.threats.region import Indices, Mask, Region, Rows, batches, take_rows
+from saddlecast._tabular.threats.resolved import caseless
 
 from .adapters import Adapter, ClassifierAdapter, adapt_booster, class_names, find_class, is_booster
 from .foreign import Inputs, Model, library_of
-from .forms import Form, column_names
+from .forms import Form, column_names, has_fractions
 from .readers.sklearn import ForestReader
 from .structure import Structure
 from .wrappers import predicts_likeliest
@@ -298,13 +299,9 @@ def _close(one: Array, other: Array) -> bool:
     return np.allclose(one, other, rtol=1e-5, atol=1e-5 * np.abs(one).mean())
 
 
-def _has_fractions(values: np.ndarray) -> bool:
-    return values.dtype.kind == "f" and bool(np.any(values % 1))
-
-
 def _gives_probabilities(model: Model, true: np.ndarray, predicted: np.ndarray) -> bool:
     """Whether a plain function answers two labels with fractions from 0 to 1."""
-    if hasattr(model, "predict") or not _has_fractions(predicted) or _has_fractions(true):
+    if hasattr(model, "predict") or not has_fractions(predicted) or has_fractions(true):
         return False
     return predicted.min() >= 0 and predicted.max() <= 1 and len(pd.unique(true)) <= 2
 
@@ -313,8 +310,7 @@ def _task(model: Model, true: np.ndarray, predicted: np.ndarray) -> str:
     """What the model declares; or else classification, unless a target or a prediction is a fraction."""
     if hasattr(model, "classes_") or predicted.dtype.kind not in "iuf":
         return "classification"
-    has_fractions = _has_fractions(true) or _has_fractions(predicted)
-    return "regression" if _is_regressor(model) or has_fractions else "classification"
+    return "regression" if _is_regressor(model) or has_fractions(true) or has_fractions(predicted) else "classification"
 
 
 def _is_regressor(model: Model) -> bool:
@@ -340,5 +336,5 @@ def _positive(classes: list[Hashable], pos_label: object, attackers: Sequence[Ha
     if pos_label is not None:
         return classes.index(pos_label)
     if isinstance(classes[0], str) and attackers is not None and len(attackers) == 1:
-        return int(classes[0].strip().casefold() != str(attackers[0]).strip().casefold())
+        return int(caseless(classes[0]) != caseless(attackers[0]))
     return 1

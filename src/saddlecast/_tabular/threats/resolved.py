@@ -84,7 +84,7 @@ def positions(threat: Threat, columns: Sequence[Hashable] | int) -> dict[int, st
             position = named[str(column)]
             if len(named) < count and names.count(str(column)) > 1:
                 raise ValueError(f"The threat names {column!r}, but the table has several columns of that name.")
-        elif len(alike := [j for j, name in enumerate(names) if _folded(name) == _folded(column)]) == 1:
+        elif len(alike := [j for j, name in enumerate(names) if caseless(name) == caseless(column)]) == 1:
             position = alike[0]
         elif str(column).removeprefix("-").isdecimal() and -count <= int(column) < count:
             position = int(column) % count
@@ -120,7 +120,7 @@ def _find(label: Label, known: Sequence[Any], what: str) -> Any:
     """
     matches = [other for other in known if other == label] or [other for other in known if str(other) == str(label)]
     if not matches:
-        matches = [other for other in known if _folded(other) == _folded(label)]
+        matches = [other for other in known if caseless(other) == caseless(label)]
         if len(matches) > 1:
             raise ValueError(f"The threat names {label!r}, which could be {alternatives(matches)}. Spell it exactly.")
     if not matches:
@@ -128,5 +128,6 @@ def _find(label: Label, known: Sequence[Any], what: str) -> Any:
     return matches[0]
 
 
-def _folded(text: object) -> str:
+def caseless(text: object) -> str:
+    """A name or a label without its padding and its letter case."""
     return str(text).strip().casefold()
