@@ -13,7 +13,7 @@ from saddlecast._core.checks import Array
 
 from .cells import MISSING_MARKS, Column, folded
 from .reader import Batch
-from .sources.base import LONG_CODE, Mask, batch_slices
+from .sources.base import Mask, batch_slices
 
 Task = Literal["regression", "classification"]
 
@@ -102,11 +102,6 @@ Role = Numbers | Categories
 
 def _rounded(label: str) -> str:
     return repr(float(label)) if _WHOLE.fullmatch(label) else ""
-
-
-def is_long_code(label: str) -> bool:
-    """Whether a label is a whole number that float64 may round."""
-    return bool(_WHOLE.fullmatch(label)) and abs(float(label)) >= LONG_CODE
 
 
 def _indicator_name(column: Role) -> list[str]:
