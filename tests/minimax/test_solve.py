@@ -22,6 +22,23 @@ def test_xy_at_any_scale(scale):
     assert_allclose([result.x, result.y], 0, atol=1e-6)
 
 
+@pytest.mark.parametrize(("value", "unit"), [(1e-12, 1), (1e-5, 1), (1, 1e8), (1e-6, 1e4), (1e9, 1)])
+def test_the_default_tolerance_finds_the_centre_of_three_towns_in_any_units(value, unit):
+    towns = np.array([[0, 0], [4, 0], [1, 3]])
+    gradients = (
+        lambda x, y: value * 2 * y @ (x / unit - towns) / unit,
+        lambda x, y: value * ((x / unit - towns) ** 2).sum(axis=1),
+    )
+    result = solve(*gradients, [0, 0], [0, 1, 0], y_set=SIMPLEX)
+    assert result.success
+    assert_allclose(result.x / unit, [2, 1], atol=1e-4)
+
+
+def test_a_start_at_the_solution_is_not_taken_for_a_small_function():
+    result = solve(**XY | {"x0": [1e-13], "y0": [1e-13]})
+    assert (result.success, result.iterations) == (True, 0)
+
+
 @settings(max_examples=6)
 @given(st.integers(0, 10**6))
 def test_a_matrix_game_has_the_value_of_its_linear_program(seed):

@@ -19,6 +19,7 @@ from .divergence import DivergenceTest
 from .problem import Blocks, Gradient, Iterate, SaddleProblem, SetLike
 from .steps import Steps
 from .stochastic import is_noisy, run_noisy
+from .tolerance import Tolerance
 
 _NOISE_CHECKS = (0, 16, 256)  # The iterations after which to look for noise, of which a start at zero may show none.
 
@@ -33,7 +34,7 @@ def solve(
     y_set: SetLike = None,
     steps: Steps | None = None,
     blocks: Blocks = None,
-    tol: float = 1e-6,
+    tol: float | None = None,
     max_iterations: int | None = None,
     callback: Callback | None = None,
     progress: bool = True,
@@ -60,7 +61,8 @@ def solve(
             points where a gradient is not finite.
         blocks: For Smoothed-BGDA, which updates the blocks of x in turn: their number, a list of their sizes, or a
             list of slices or of indices into the flattened x. X must be a product of one set for each block.
-        tol: The goal for `stationarity`, in the gradients' own units.
+        tol: The goal for `stationarity`, in the gradients' own units. By default it is 1e-6, or for each player 1e-5
+            of its gradient's size around the start if that is less.
         max_iterations: By default 20,000, or 100,000 with fixed steps.
         callback: Called with a `Progress` after each iteration. To stop, it returns True or raises `StopIteration`.
         progress: Whether a slow run shows a bar on a terminal.
@@ -80,16 +82,17 @@ def solve(
     """
     if not (steps is None or isinstance(steps, Steps)):
         raise TypeError(f"steps must be a Steps, or None to let them adapt, not {steps!r}.")
-    tol = real("tol", tol, low=0)
+    tol = None if tol is None else real("tol", tol, low=0)
     default = 100_000 if steps else 20_000
     budget = default if max_iterations is None else count("max_iterations", max_iterations, low=0)
     with closing(Monitor(callback, progress)) as monitor, np.errstate(all="ignore"):
         problem = SaddleProblem(grad_x, grad_y, x0, y0, x_set, y_set, blocks)
+        goal = Tolerance.default(problem) if tol is None else Tolerance(tol, tol)
         monitor.record(problem.evaluations, problem.start.stationarity)
         try:
-            ending = _exact_ending(problem, steps, tol, budget, monitor)
+            ending = _exact_ending(problem, steps, goal, budget, monitor)
         except _NoiseFoundError:
-            ending = _noisy_ending(problem, tol, budget, monitor)
+            ending = _noisy_ending(problem, min(goal.x, goal.y), budget, monitor)
     if ending.status not in (Status.CONVERGED, Status.STOPPED):
         warn(ending.message)
     return Result(
@@ -117,17 +120,18 @@ class _NoiseFoundError(Exception):
     """The gradients differ from call to call, which the adaptive steps would take for curvature."""
 
 
-def _exact_ending(problem: SaddleProblem, steps: Steps | None, tol: float, budget: int, monitor: Monitor) -> _Ending:
-    point, status, cause = _run(problem, steps, tol, budget, monitor)
+def _exact_ending(
+    problem: SaddleProblem, steps: Steps | None, goal: Tolerance, budget: int, monitor: Monitor
+) -> _Ending:
+    point, status, cause = _run(problem, steps, goal, budget, monitor)
     try:
-        measure = (point if status.success else problem.refreshed(point)).stationarity
+        checked = point if status.success else problem.refreshed(point)
     except NotFiniteError:
-        measure = math.inf
-    if measure <= tol:
-        return _Ending(
-            point, Status.CONVERGED, f"Converged: stationarity is {measure:.2g}, within tol={tol:g}.", measure
-        )
-    return _Ending(point, status, f"{cause} Stationarity is {measure:.2g}, above tol={tol:g}.", measure)
+        return _Ending(point, status, f"{cause} Stationarity is inf, above {goal}.", math.inf)
+    measure = checked.stationarity
+    if goal.is_met(checked):
+        return _Ending(point, Status.CONVERGED, f"Converged: stationarity is {measure:.2g}, within {goal}.", measure)
+    return _Ending(point, status, f"{cause} Stationarity is {measure:.2g}, above {goal}.", measure)
 
 
 def _noisy_ending(problem: SaddleProblem, tol: float, budget: int, monitor: Monitor) -> _Ending:
@@ -143,7 +147,7 @@ def _noisy_ending(problem: SaddleProblem, tol: float, budget: int, monitor: Moni
 
 
 def _run(
-    problem: SaddleProblem, steps: Steps | None, tol: float, budget: int, monitor: Monitor
+    problem: SaddleProblem, steps: Steps | None, goal: Tolerance, budget: int, monitor: Monitor
 ) -> tuple[Iterate, Status, str]:
     """The last iterate, and why it is the last."""
     point = problem.start
@@ -151,7 +155,7 @@ def _run(
     iterates = iter(AdaptiveGDA(problem)) if steps is None else _fixed_steps(problem, steps)
     while True:
         try:
-            passed = point.stationarity <= tol and (checked := problem.refreshed(point)).stationarity <= tol
+            passed = goal.is_met(point) and goal.is_met(checked := problem.refreshed(point))
             if steps is None and (passed or monitor.iterations in _NOISE_CHECKS) and is_noisy(problem, point):
                 raise _NoiseFoundError
             if passed:
