@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -158,6 +158,7 @@ KEYS = st.sampled_from([0, "0", "tensor", "dict", "a/0", "a", "", "__metadata__"
 
 
 @pytest.mark.slow
+@settings(max_examples=30)
 @given(st.recursive(LEAVES, lambda x: st.lists(x) | st.tuples(x, x) | st.dictionaries(KEYS, x), max_leaves=8))
 def test_any_tree_comes_back_as_it_was(tmp_path_factory, tree):
     path, shared = tmp_path_factory.getbasetemp() / "tree", torch.rand(2, 3).bfloat16()

@@ -278,12 +278,7 @@ def test_two_processes_over_loopback_end_with_the_same_weights(tmp_path):
     group = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
     group["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # Loopback, whatever the host's name resolves to.
     command = [sys.executable, Path(__file__).with_name("worker.py"), tmp_path]
-    workers = [subprocess.Popen(command, env=group | {"RANK": str(rank)}) for rank in range(2)]
-    try:
-        assert [worker.wait(timeout=300) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
+    subprocess.run(command, env=group, check=True)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     for weights in (second["unbroken"], first["resumed"], second["resumed"]):
         torch.testing.assert_close(weights, first["unbroken"], rtol=0, atol=0)
