@@ -166,5 +166,5 @@ def _lone_answers(classifier: Classifier, images: Tensor) -> list[tuple[Tensor, 
     rows = [images[:1], *images[:_LONE_ROWS].split(1)]
     try:
         return [(row, classifier.forward(row, wrapper=model)) for row in rows]
-    except (ValueError, RuntimeError, IndexError, AssertionError):
+    except (ValueError, TypeError, RuntimeError, IndexError, AssertionError):
         return []

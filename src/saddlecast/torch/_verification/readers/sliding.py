@@ -37,12 +37,11 @@ def convolution(
         input = padded(function, input, [side for total in reversed(totals) for side in (0, total % 2)])
         padding = [total // 2 for total in totals]
     padding = _each(0 if isinstance(padding, str) else padding, axes)
-    shape = (input.blocks(axes + 1), *input.shape[-axes - 1 :])
     geometry = (_each(stride, axes), padding, dilation)
-    layer = Filter(filters, input.tape.optional(bias), shape, Geometry(*geometry, False, (0,) * axes, groups))
-    if axes != 2 or shape[0] > 1:
+    layer = _filter(input, filters, bias, Geometry(*geometry, False, (0,) * axes, groups))
+    if axes != 2 or layer.shape[0] > 1:
         return input.blockwise(layer, axes + 1, layer.output_shape)
-    kernel = Kernel(shape[1:], tuple(filters.shape[2:]), *geometry)
+    kernel = Kernel(layer.shape[1:], tuple(filters.shape[2:]), *geometry)
     return input.blockwise(Convolution(filters, layer.bias, kernel, groups), 3, layer.output_shape, is_map=True)
 
 
@@ -59,12 +58,14 @@ def transposed_convolution(
 ) -> Symbol:
     filters = input.tape.constant(weight)
     axes = filters.ndim - 2
-    shape = (input.blocks(axes + 1), *input.shape[-axes - 1 :])
     geometry = (_each(stride, axes), _each(padding, axes), _each(dilation, axes))
-    layer = Filter(
-        filters, input.tape.optional(bias), shape, Geometry(*geometry, True, _each(output_padding, axes), groups)
-    )
+    layer = _filter(input, filters, bias, Geometry(*geometry, True, _each(output_padding, axes), groups))
     return input.blockwise(layer, axes + 1, layer.output_shape)
+
+
+def _filter(input: Symbol, filters: Tensor, bias: Operand | None, geometry: Geometry) -> Filter:
+    axes = filters.ndim - 1  # Of one map, with its channels.
+    return Filter(filters, input.tape.optional(bias), (input.blocks(axes), *input.shape[-axes:]), geometry)
 
 
 def max_pool(
