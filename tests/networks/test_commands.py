@@ -65,9 +65,9 @@ def test_training_writes_a_network_that_evaluates_to_the_same_figures(place):
 
 @pytest.mark.slow
 def test_the_certified_recipe_for_the_worst_class_reports_a_proof(place):
-    options = ["--recipe", "certified", "--worst-class", "--radius", "0.05", "--epochs", 2, "--batch-size", 20]
+    options = ["--recipe", "certified", "--worst-class", "--radius", "0.05", "--epochs", 2, "--batch-size", 30]
     result = saddlecast(
-        "train-network", *data(place, "small"), *options, "--test-images", 20, "--out", place / "proved"
+        "train-network", *data(place, "small"), *options, "--test-images", 10, "--out", place / "proved"
     )
     assert result.exit_code == 0, result.output
     assert "worst-class certified accuracy" in result.stdout

@@ -255,8 +255,9 @@ def test_training_takes_dictionaries_one_logit_and_a_radius_for_each_feature(met
     model = nn.Sequential(nn.Linear(2, 1), Then(lambda z: {"out": z[:, 0]}))
     threat = {"radius": [1.5, 0], "norm": "linf", "bounds": ([-3, -1], [3, 1])}
     recipe = Recipe(**threat, method=method, epochs=4, learning_rate=0.2, attack_steps=2, precision="float32")
-    train(model, loader, recipe, validation=loader, folder=tmp_path, seed=0)
-    assert train(model, loader, recipe, validation=loader, folder=tmp_path, resume=True).recipe == recipe
+    held_out = DataLoader(loader.dataset, 200)
+    train(model, loader, recipe, validation=held_out, folder=tmp_path, seed=0)
+    assert train(model, loader, recipe, validation=held_out, folder=tmp_path, resume=True).recipe == recipe
     assert certify(model, loader, **threat).certified_accuracy == 1
 
 

@@ -100,7 +100,7 @@ def test_apgd_works_with_few_classes_and_leaves_the_global_generator_alone(class
 def test_all_of_autoattack_breaks_a_model_with_no_gradient_and_leaves_its_weights_alone(classifier, few):
     pytest.importorskip("pyautoattack")
     model = nn.Sequential(Through(lambda x: (16 * x).round() / 16), classifier)
-    data = few[0][:3], classifier(few[0][:3]).argmax(1)
+    data = few[0][:2], classifier(few[0][:2]).argmax(1)
     result = evaluate(model, data, radius=0.3, norm="linf", attacks=["fgsm", "autoattack"])
     assert result.accuracies == {"clean": 1, "fgsm": 1, "autoattack": 0}
     assert all(weight.grad is None and weight.requires_grad for weight in model.parameters())

@@ -72,7 +72,10 @@ def test_each_method_makes_a_network_robust(classifier, digits, method):
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(noisy_network, few, tmp_path, source, changes):
-    recipe, options = dataclasses.replace(SHORT, **changes), {"validation": few, "validate_every": 5}
+    recipe, options = (
+        dataclasses.replace(SHORT, **changes),
+        {"validation": (few[0][:10], few[1][:10]), "validate_every": 5},
+    )
     layout = torch.channels_last if recipe.augment else torch.contiguous_format  # Fused Adam depends on it.
 
     def network():

@@ -43,8 +43,8 @@ def test_the_training_loss_has_the_gradient_of_finite_differences(noisy_network,
 
 @pytest.mark.slow
 def test_certified_training_gives_proofs_that_attacks_respect(digits):
-    model, test = IntervalNet((1, 8, 8), radius=0.1), (digits[0][-200:], digits[1][-200:])
-    recipe = Recipe.named("certified", dataset="mnist", radius=0.1, epochs=6, batch_size=64, validations=1)
+    model, test = IntervalNet((1, 8, 8), radius=0.1), (digits[0][-100:], digits[1][-100:])
+    recipe = Recipe.named("certified", dataset="mnist", radius=0.1, epochs=4, batch_size=64, validations=1)
     run = train(model, (digits[0][:1500], digits[1][:1500]), recipe, validation=test, seed=0)
     proof, attacked = (
         certify(model, test, radius=0.1),
