@@ -64,3 +64,21 @@ def test_an_input_is_known_by_any_of_its_paths(folder):
     prepare_folder(folder, ["b", "c"], inputs=[folder / "link", None, "-"])
     with pytest.raises(ValueError, match="a is an input"):
         prepare_folder(folder, ["b", "a"], inputs=[folder / "link"])
+
+
+def test_a_report_replaces_only_one_of_its_own_job(tmp_path):
+    def write(text, *names):
+        with writing_together(tmp_path) as scratch:
+            for name in ("report.html", *names):
+                (scratch / name).write_text(text)
+
+    write("first", "model.json")
+    write("second", "model.json")
+    with pytest.raises(ValueError, match="the report of a trained model"):
+        prepare_folder(tmp_path, ["report.html", "attacked.csv"], inputs=[])
+    with pytest.raises(ValueError, match="the report of a trained model"):
+        write("audit", "attacked.csv")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "report.html": "second",
+        "model.json": "second",
+    }

@@ -1,21 +1,31 @@
-"""A run's files replace those of the run before together, and never replace one of its inputs."""
+"""A run's files replace those of the run before together, and never one of its inputs or another job's report."""
 
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from .storage import PathLike, make_writable_folder
 
+_REPORT = "report.html"
+_SUBJECTS = {
+    "model.json": "a trained model",
+    "attacked.csv": "an audit",
+    "curves.csv": "a forecast",
+    "evaluation.json": "a network",
+}
+"""Every job's report has the same name. The file beside it tells what it is about."""
 
-def prepare_folder(folder: PathLike, outputs: Iterable[str], *, inputs: Iterable[PathLike | None]) -> None:
+
+def prepare_folder(folder: PathLike, outputs: Collection[str], *, inputs: Iterable[PathLike | None]) -> None:
     """Raise now, rather than after the work, if `outputs` cannot be written or one of them is an input."""
     sources = [Path(path) for path in inputs if path is not None and Path(path).exists()]
     for output in (Path(folder, name) for name in outputs):
         if output.exists() and any(map(output.samefile, sources)):
             raise ValueError(f"{output} is an input, and the results would replace it. Give another folder as --out.")
+    _refuse_another_jobs_report(Path(folder), outputs)
     make_writable_folder(folder)
 
 
@@ -39,6 +49,7 @@ def writing_together(folder: PathLike, *, outdated: Iterable[str] = ()) -> Itera
     try:
         yield new
         names = sorted(path.name for path in new.iterdir())
+        _refuse_another_jobs_report(folder, names)
         for name in names:
             if (folder / name).is_dir():
                 raise IsADirectoryError(f"{folder / name} is a folder, so no file can take its name.")
@@ -52,6 +63,16 @@ def writing_together(folder: PathLike, *, outdated: Iterable[str] = ()) -> Itera
             shutil.rmtree(scratch, ignore_errors=True)
         raise
     shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _refuse_another_jobs_report(folder: Path, outputs: Collection[str]) -> None:
+    if _REPORT not in outputs or not (folder / _REPORT).exists():
+        return
+    present = [name for name in _SUBJECTS if (folder / name).exists()]
+    if present and not set(present) & set(outputs):
+        raise ValueError(
+            f"{folder} holds the report of {_SUBJECTS[present[0]]}, which would be lost. Use another folder."
+        )
 
 
 def _move_all(moves: list[tuple[Path, Path]]) -> None:
