@@ -22,6 +22,7 @@ import saddlecast as sc
 from saddlecast._tabular.audit.trees import solver
 
 QUIET = {"n_jobs": 1, "verbose": -1, "random_state": 0}
+PREDICTS = 10
 HARD_ROWS = 30
 VERITAS_SECONDS = 1.0
 
@@ -45,9 +46,13 @@ def every_column(amount):
 def speed():
     model, X, y = synthetic(100, 2000)
     sc.audit(model, X[:5], y[:5], threat=every_column(0.1))
-    predicting, _ = cpu(lambda: model.predict(X), repeats=9)
     for amount in (0.05, 0.1, 0.2):
-        seconds, result = cpu(lambda amount=amount: sc.audit(model, X, y, threat=every_column(amount)), repeats=3)
+        pairs = []
+        for _ in range(9):  # Turns of about equal length, so that a busy machine slows both alike.
+            predicts, _ = cpu(lambda: [model.predict(X) for _ in range(PREDICTS)])
+            seconds, result = cpu(lambda amount=amount: sc.audit(model, X, y, threat=every_column(amount)))
+            pairs.append((seconds, predicts / PREDICTS))
+        seconds, predicting = np.median(pairs, axis=0)
         ratio = seconds / predicting
         print(f"±{amount}: {seconds:.3f} s, {ratio:.1f} predicts of {predicting:.4f} s (target 15). {result}")
 

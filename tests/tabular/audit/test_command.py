@@ -15,7 +15,7 @@ from tabular.audit.audit_cases import table
 
 import saddlecast as sc
 from saddlecast._cli import main
-from saddlecast._tabular.audit import report
+from saddlecast._tabular.audit import figures, report
 
 pytestmark = pytest.mark.slow
 QUIET = {"n_jobs": 1, "verbose": -1}
@@ -25,6 +25,9 @@ THREAT = sc.Threat({"age": 2.5, "debt load": 1, "home": "any", "branch": "any"})
 @pytest.fixture(autouse=True)
 def rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for picture in ("_roc_picture", "_scores_picture"):  # These and the bootstrap are slow, and are tested elsewhere.
+        monkeypatch.setattr(report, picture, lambda audit: "")
+    monkeypatch.setattr(figures, "_MOST_RESAMPLES", 10)
     X, y = table(200)
     X = X.rename(columns={"debt": "debt load"}).assign(branch=10 * (X.age % 3), flag=X.age > 40)
     X.assign(status=y, bad=1 * (y == "bad")).iloc[150:, ::-1].query("home != 'own'").to_csv("new.csv", index=False)
