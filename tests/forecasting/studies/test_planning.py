@@ -184,10 +184,21 @@ def test_a_risk_that_is_never_reached():
     assert sc.samples_needed(problem, adversarial_risk=100).samples == 0
 
 
-def test_a_plan_on_rows_stays_under_the_stable_rate():
-    rows = np.random.default_rng(1).standard_t(3, size=(300, 6))
-    problem = sc.Problem(sc.Samples(rows, rows.sum(axis=1)), radius=0.05)
-    assert max(sc.plan(problem, steps=30).rates) == pytest.approx(sc.max_learning_rate(problem))
+@pytest.mark.parametrize(("epochs", "bold"), [(3, False), (0.1, True)])
+def test_a_plan_on_rows_passes_the_stable_rate_only_where_that_pays(epochs, bold):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(3000, 20))
+    targets = rows[:, 0] + 0.3 * rng.normal(size=3000)
+    rows[7] *= 30
+    problem = sc.Problem(sc.Samples(rows, targets), radius=0.1)
+    stable = sc.max_learning_rate(problem)
+    planned = sc.plan(problem, epochs=epochs)
+    assert (max(planned.rates) > stable) == bold
+    ends = [
+        sc.simulate(problem, learning_rate=rate, epochs=[epochs], runs=300, seed=1).objective.mean()
+        for rate in (planned, stable)
+    ]
+    assert ends[0] < (0.9 if bold else 1.02) * ends[1]  # Held under it, no shape gains on the stable rate itself.
 
 
 def test_the_commands_plan_owes_nothing_to_the_held_out_rows():

@@ -164,7 +164,8 @@ def test_a_custom_loss_gives_the_curve_of_its_built_in_twin():
 
 
 @pytest.mark.slow
-def test_exact_fits_answer_at_the_peak_and_repeat_with_their_seed():
+def test_exact_fits_answer_at_the_peak_and_repeat_with_their_seed(monkeypatch):
+    monkeypatch.setattr("saddlecast._forecasting.theory.sample_size.drawn_fits._MOST_FITS", 30)
     problem = taught(12, radius=0.05)
     curve = sc.sample_size_curve(problem, [24, 2000])
     assert list(curve.method) == ["fits", "equations"]

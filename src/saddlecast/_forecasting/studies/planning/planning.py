@@ -35,6 +35,8 @@ _SLOW_FORECAST = 400  # Tuned, in solver steps on rows. About 100 is usual.
 _PROBE_STEPS = 300
 _PROBE_RUNS = 3
 _LAST_STAGE = 5
+_MOST_JUDGES = 1000
+_CLEARLY_LOWER = 0.98
 _NO_SCHEDULE = "Every schedule diverged. Check the loss, and that the radius is not far larger than the features."
 _HELD_BACK = "The plan is held under the rates at which a forecast is trusted. A larger one may end lower: simulate it."
 _UNFINISHED = "Runs and forecasts are both slow at this horizon, so the plan is only the best linear decay."
@@ -155,6 +157,8 @@ class Planner:
                 caveat = _UNFINISHED
             else:
                 best = self._coordinate_descent(knots, best.rates, runs)
+                if runs and best.rates.max() > self._stable_rate:
+                    best = self._steadied(knots, best, runs)
         if best.objective == math.inf:
             raise ComputationError(_NO_SCHEDULE)
         held_back = self._held_back(knots, best)
@@ -200,13 +204,24 @@ class Planner:
         judge = self._trials(2 * runs, stage=_LAST_STAGE)
         return min(judge(knots, first.rates), judge(knots, reshaped.rates), key=_objective)
 
+    def _steadied(self, knots: Array, bold: Outcome, runs: int) -> Outcome:
+        """The best plan under the stable rate, unless the bold one is clearly lower over runs that meet every row.
+
+        Above that rate, rare spikes on heavy rows can make most of the mean risk, and a search's few runs miss them.
+        """
+        steady = self._coordinate_descent(knots, bold.rates, runs, self._stable_rate)
+        draws = max(knots[-1] * self._problem.dimension, 1) * self._batch_size
+        judge = self._trials(max(4 * runs, min(int(10 * self._rows / draws), _MOST_JUDGES)), stage=_LAST_STAGE)
+        bold, steady = judge(knots, bold.rates), judge(knots, steady.rates)
+        return bold if bold.objective < _CLEARLY_LOWER * steady.objective else steady
+
     @cached_property
     def _forecasts(self) -> list[Forecasts]:
         return forecasts_of(self._problem, self._batch_size)
 
     @cached_property
-    def _ceiling(self) -> float:
-        """Above the stable rate, rare spikes on heavy rows make the mean risk, and a few runs would not show them."""
+    def _stable_rate(self) -> float:
+        """That of least squares on rows under plain SGD, and otherwise infinite."""
         if not (self._rows and self._problem.loss._quadratic) or why_not_plain(self._problem, self._optimizer):
             return math.inf
         return max_learning_rate(self._whole, batch_size=self._batch_size)
@@ -218,11 +233,11 @@ class Planner:
         runs = 3 + (8e6 if self._rows else 1e8) / (work + 5e5)  # Tuned, like the 50 for a step's fixed cost.
         return int(runs) if not self._plain or work <= _LONGEST_RUN or samples <= _MOST_EPOCHS * self._rows else 0
 
-    def _trials(self, runs: int, stage: int) -> Forecasts | Runs:
+    def _trials(self, runs: int, stage: int, ceiling: float = math.inf) -> Forecasts | Runs:
         seeds = np.random.SeedSequence(0, spawn_key=[stage]).spawn(runs)  # None of these is a seed of `simulate`.
         if not runs:
             return self._forecasts[-1]
-        return Runs(self._folds, self._batch_size, seeds, self._optimizer, self._shuffle)
+        return Runs(self._folds, self._batch_size, seeds, self._optimizer, self._shuffle, ceiling)
 
     def _first_guess(self, knots: Array, shape: Array) -> Array:
         """A long run is approached from below. On rows, Polyak's factor f/g² at zero carries the targets' units."""
@@ -244,14 +259,14 @@ class Planner:
         best = best if constant else self._refine(knots, best)
         return self._line_search(exact[0], knots, best.rates, 1.6) if exact else best
 
-    def _coordinate_descent(self, knots: Array, rates: Array, runs: int) -> Outcome:
+    def _coordinate_descent(self, knots: Array, rates: Array, runs: int, ceiling: float = math.inf) -> Outcome:
         """Line searches in c, q, p and c again of γ·c·(1.02 − t/T)ᵖ/(t/T + 0.02)^q, each on fresh samples.
 
         A change of shape keeps ∫γ, which sets the bias, so that the directions are nearly conjugate. Steps are tuned.
         """
         shapes = [(knots / knots[-1] + 0.02) ** -0.4, (1.02 - knots / knots[-1]) ** 0.6] if np.ptp(rates) else []
         for stage, factor in enumerate([1.65, *shapes, 1.5], 1):
-            best = self._line_search(self._trials(runs, stage), knots, rates, factor)
+            best = self._line_search(self._trials(runs, stage, ceiling), knots, rates, factor)
             rates = best.rates
         return best
 
@@ -282,7 +297,7 @@ class Planner:
             if power not in tried:
                 moved = rates * factor**power
                 moved *= np.trapezoid(rates, knots) / np.trapezoid(moved, knots) if np.ndim(factor) else 1
-                tried[power] = self._trusted(trials, knots, np.minimum(moved, self._ceiling))
+                tried[power] = self._trusted(trials, knots, moved)
             return tried[power].objective
 
         at = 0

@@ -86,8 +86,10 @@ class Runs:
     seeds: list[np.random.SeedSequence]
     optimizer: Optimizer
     shuffle: bool
+    ceiling: float  # Larger rates are cut down to it.
 
     def __call__(self, knots: Array, rates: Array) -> Outcome:
+        rates = np.minimum(rates, self.ceiling)
         table = Rates(Rule.TABLE, line_table(knots, rates), rates[-1:])
         made = []
         for first, problem in enumerate(self.problems[: len(self.seeds)]):
