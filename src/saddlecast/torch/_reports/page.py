@@ -119,7 +119,8 @@ class _ClassFigures:
 def _verdict(findings: NetworkFindings) -> str:
     main = findings.main
     opening = f"{main.attacked.message} On these images the true robust accuracy is"
-    at_most = f"at most {main.unbroken:.1%}, which the attacks leave."
+    breakers = "the attacks and branching" if main.unbroken < main.attacked.robust_accuracy else "the attacks"
+    at_most = f"at most {main.unbroken:.1%}, which {breakers} leave."
     if main.proofs is not None:
         return f"{opening} at least {main.proved:.1%}, which is proved, and {at_most} {main.proofs.note}".rstrip()
     if findings.why_unproved:
