@@ -120,7 +120,8 @@ def goes_left(trees: TreeEnsemble, node: int, value: float) -> bool:
 def _predict(ensemble: TreeEnsemble, rows: Array) -> Array:
     trees = borrowed(ensemble)
     scores = np.empty((len(rows), len(trees.offset)))
-    scores[:] = trees.offset
+    for k, offset in enumerate(trees.offset):
+        scores[:, k] = offset
     for first in range(0, len(rows), _BLOCK):
         for tree in range(len(trees.roots)):
             for i in range(first, min(first + _BLOCK, len(rows))):

@@ -160,6 +160,13 @@ def _open_bins(nodes: Nodes, node: int, feature: int, count: int) -> tuple[int, 
     return lowest, highest
 
 
+@inlined
+def _set_pair(pair: np.ndarray, left: float, right: float) -> None:
+    """Assigning a tuple would take Numba seconds to compile, for the sake of its message about shapes."""
+    pair[0] = left
+    pair[1] = right
+
+
 @kernel
 def find_cuts(
     histograms: Array,
@@ -210,9 +217,9 @@ def find_cuts(
                     if score > best * _TIE and slots.step[slot] * (right - left) >= 0:
                         best = score
                         found.gain[node, slot] = score - whole
-                        found.bins[node, slot] = first if ordered else last, last
-                        found.values[node, slot] = left, right
-                        found.weights[node, slot] = left_weight, weight - left_weight
+                        _set_pair(found.bins[node, slot], first if ordered else last, last)
+                        _set_pair(found.values[node, slot], left, right)
+                        _set_pair(found.weights[node, slot], left_weight, weight - left_weight)
 
 
 @kernel
