@@ -16,10 +16,10 @@ demo: .venv/.core
 	$(BIN)/saddlecast demo --out out/demo
 
 test: .venv/.extra-test
-	$(BIN)/pytest --numprocesses 2 --quiet
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet
 
 quick: .venv/.extra-test
-	$(BIN)/pytest --numprocesses 2 --quiet -m "not slow"
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet -m "not slow"
 
 # The lower bounds of pyproject.toml, in a fresh environment. Some have wheels only for Python 3.11 and 3.12.
 oldest:

@@ -1,5 +1,6 @@
 """A folder holds one run's files, wherever the writing stops."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -74,11 +75,12 @@ def test_a_report_replaces_only_one_of_its_own_job(tmp_path):
 
     write("first", "model.json")
     write("second", "model.json")
-    with pytest.raises(ValueError, match="the report of a trained model"):
-        prepare_folder(tmp_path, ["report.html", "attacked.csv"], inputs=[])
-    with pytest.raises(ValueError, match="the report of a trained model"):
-        write("audit", "attacked.csv")
+    os.utime(tmp_path / "model.json", (0, 0))  # Some file systems count whole seconds.
+    write("one audit", "attacked.csv")
+    write("another", "attacked.csv")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
-        "report.html": "second",
         "model.json": "second",
+        "train-report.html": "second",
+        "attacked.csv": "another",
+        "report.html": "another",
     }

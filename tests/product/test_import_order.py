@@ -56,7 +56,7 @@ def imports(*, lazy_reports):
             root, *parts = name.split(".")
             if root != "saddlecast" or parts == ["__version__"]:
                 continue
-            taken = "" if is_module(parts) else parts.pop()
+            taken = "" if is_module(tuple(parts)) else parts.pop()
             if ROOT.joinpath(*parts).is_dir():
                 parts.append("__init__")
             found.append((importer, tuple(parts), taken))

@@ -1,31 +1,25 @@
-"""A run's files replace those of the run before together, and never one of its inputs or another job's report."""
+"""A run's files replace those of the run before together, and never replace one of its inputs."""
 
 import os
 import shutil
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from .storage import PathLike, make_writable_folder
 
 _REPORT = "report.html"
-_SUBJECTS = {
-    "model.json": "a trained model",
-    "attacked.csv": "an audit",
-    "curves.csv": "a forecast",
-    "evaluation.json": "a network",
-}
-"""Every job's report has the same name. The file beside it tells what it is about."""
+_JOBS = {"model.json": "train", "attacked.csv": "audit", "curves.csv": "forecast", "evaluation.json": "network"}
+"""Every job's report has the same name. The file that was written with it tells whose it is."""
 
 
-def prepare_folder(folder: PathLike, outputs: Collection[str], *, inputs: Iterable[PathLike | None]) -> None:
+def prepare_folder(folder: PathLike, outputs: Iterable[str], *, inputs: Iterable[PathLike | None]) -> None:
     """Raise now, rather than after the work, if `outputs` cannot be written or one of them is an input."""
     sources = [Path(path) for path in inputs if path is not None and Path(path).exists()]
     for output in (Path(folder, name) for name in outputs):
         if output.exists() and any(map(output.samefile, sources)):
             raise ValueError(f"{output} is an input, and the results would replace it. Give another folder as --out.")
-    _refuse_another_jobs_report(Path(folder), outputs)
     make_writable_folder(folder)
 
 
@@ -37,7 +31,7 @@ def writing_together(folder: PathLike, *, outdated: Iterable[str] = ()) -> Itera
     interrupts is still whole in the scratch folder, whose name starts with a dot.
 
     Args:
-        folder: Where the files belong. Other files in it are left alone.
+        folder: Where the files belong. Other files in it are left alone, and another job's report is renamed.
         outdated: Files that an earlier run may have written and this one may not. They go too.
     """
     folder = Path(folder)
@@ -49,15 +43,16 @@ def writing_together(folder: PathLike, *, outdated: Iterable[str] = ()) -> Itera
     try:
         yield new
         names = sorted(path.name for path in new.iterdir())
-        _refuse_another_jobs_report(folder, names)
         for name in names:
             if (folder / name).is_dir():
                 raise IsADirectoryError(f"{folder / name} is a folder, so no file can take its name.")
             with (new / name).open("rb+") as file:
                 os.fsync(file.fileno())
-        leaving = [(folder / name, old / name) for name in sorted({*names, *outdated}) if (folder / name).is_file()]
+        leaving = {folder / name: old / name for name in sorted({*names, *outdated}) if (folder / name).is_file()}
+        if folder / _REPORT in leaving and (job := _other_job(folder, names)):
+            leaving[folder / _REPORT] = folder / f"{job}-{_REPORT}"
         arriving = [(new / name, folder / name) for name in names]
-        _move_all(leaving + arriving)
+        _move_all([*leaving.items(), *arriving])
     except BaseException:
         if not any(old.iterdir()):  # Otherwise even moving them back failed, and these are the only copies.
             shutil.rmtree(scratch, ignore_errors=True)
@@ -65,14 +60,11 @@ def writing_together(folder: PathLike, *, outdated: Iterable[str] = ()) -> Itera
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _refuse_another_jobs_report(folder: Path, outputs: Collection[str]) -> None:
-    if _REPORT not in outputs or not (folder / _REPORT).exists():
-        return
-    present = [name for name in _SUBJECTS if (folder / name).exists()]
-    if present and not set(present) & set(outputs):
-        raise ValueError(
-            f"{folder} holds the report of {_SUBJECTS[present[0]]}, which would be lost. Use another folder."
-        )
+def _other_job(folder: Path, names: list[str]) -> str | None:
+    """The job that last wrote to the folder, unless it is the one that writes these names."""
+    present = [name for name in _JOBS if (folder / name).is_file()]
+    newest = max(present, key=lambda name: (folder / name).stat().st_mtime_ns, default=None)
+    return None if newest is None or newest in names else _JOBS[newest]
 
 
 def _move_all(moves: list[tuple[Path, Path]]) -> None:
