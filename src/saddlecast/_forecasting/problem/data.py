@@ -153,7 +153,7 @@ def _covariance(value: ArrayLike | InfiniteSpectrum) -> Covariance:
                 f"covariance[{covariance.argmin()}] is {covariance.min():g}, but a covariance must be positive "
                 "semi-definite, so its eigenvalues cannot be negative."
             )
-        return _frozen(np.maximum(covariance, 0))
+        return _frozen(np.maximum(covariance, 0, out=covariance))
     if covariance.shape[0] != covariance.shape[1]:
         raise ValueError(f"covariance must be a square matrix or a spectrum, but its shape is {covariance.shape}.")
     skew = np.abs(covariance - covariance.T)
