@@ -38,6 +38,7 @@ SEPARABLE = NoEstimate(
     "These rows can be separated even under the attack, so they cannot tell what more would gain. "
     "With a ridge they could."
 )
+COPIED = NoEstimate("Many rows are copies of others, so this table cannot tell what new rows would gain.")
 TOO_FEW = NoEstimate("There are too few rows to estimate what more would gain.")
 TOO_LARGE = NoEstimate("The model has too many weights for this report to estimate what more rows would gain.")
 

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 import saddlecast as sc
 from saddlecast._cli import main
 from saddlecast._forecasting.studies import table_study
+from saddlecast._io.tables.preparation import open_table
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 VERSION_1 = Path(__file__).parents[2] / "stored/0.1.0/experiment.toml"
@@ -254,3 +255,11 @@ def test_separable_classes_are_forecast_without_an_optimum(tmp_path):
 def test_an_endlessly_nested_experiment_file_is_refused(run, tmp_path):
     (tmp_path / "deep.toml").write_text("radius = " + "[" * 5000, encoding="utf-8")
     assert "not valid TOML" in run("forecast", tmp_path / "deep.toml", status=2).stderr
+
+
+def test_a_held_out_row_has_no_copy_among_the_training_rows():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 3)), columns=["a", "b", "y"])
+    table = open_table(pd.concat([frame] * 3), target="y")
+    problem = table_study.study_of_table(table, grid={"radius": [0.1]}, when={}).problem
+    assert len(problem.validation.targets) > 30
+    assert not np.isin(problem.validation.targets, problem.data.targets).any()

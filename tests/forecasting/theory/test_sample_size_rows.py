@@ -151,3 +151,10 @@ def test_repeated_constant_and_rescaled_columns_change_nothing():
         for one in (rows.features, awkward)
     )
     assert other.gain.risk == pytest.approx(plain.gain.risk, rel=1e-3)
+
+
+def test_copies_are_refused():
+    rows = rows_for("squared", 80, 10)
+    doubled = sc.Samples(np.tile(rows.features, (2, 1)), np.tile(rows.targets, 2))
+    with pytest.raises(ValueError, match="Many rows are copies"):
+        sc.sample_size_curve(sc.Problem(doubled, radius=0), [1600])

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import saddlecast as sc
-from saddlecast._tabular.models.folds import held_out_folds, originals_of
+from saddlecast._io.tables.copies import originals_of
+from saddlecast._tabular.models.folds import held_out_folds
 
 
 def oversampled_noise(rows=150, columns=4):

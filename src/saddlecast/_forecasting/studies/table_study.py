@@ -13,6 +13,7 @@ from saddlecast._core.progress import progress_bar
 from saddlecast._forecasting.problem.data import CellNames, Samples, named_samples
 from saddlecast._forecasting.problem.heavy_rows import HeavyRows
 from saddlecast._forecasting.problem.problem import Origin, Problem, with_origin
+from saddlecast._io.tables.copies import originals_of
 from saddlecast._io.tables.encoding import Numbers
 from saddlecast._io.tables.table import EncodedRows, Table
 from saddlecast.losses import BaseLoss, Loss, Softmax, as_loss
@@ -77,6 +78,7 @@ def study_of_table(
     if holdout is None:
         holdout = _HOLDOUT if table.row_count >= _FEWEST_TO_HOLD_OUT_FROM else 0.0
     held = rng.permutation(len(rows.rows)) < round(holdout * len(rows.rows))
+    held = held[originals_of(rows.features, rows.targets)]
     if table.classes:  # Every class keeps a row to train on.
         held &= np.isin(rows.targets, rows.targets[~held])
     problem = Problem(

@@ -5,7 +5,18 @@ from enum import Enum
 import numpy as np
 
 from saddlecast._core.checks import Array
-from saddlecast._io.more_rows import FACTORS, MEMORISED, SEPARABLE, TOO_FEW, TOO_LARGE, Gains, MoreRows, NoEstimate
+from saddlecast._io.more_rows import (
+    COPIED,
+    FACTORS,
+    MEMORISED,
+    SEPARABLE,
+    TOO_FEW,
+    TOO_LARGE,
+    Gains,
+    MoreRows,
+    NoEstimate,
+)
+from saddlecast._io.tables.copies import has_many_copies
 from saddlecast._solvers.design.matrix import Indices
 
 from .newton_step import Linearisation
@@ -38,13 +49,16 @@ class Measure(Enum):
         return scorecard.adversarial_risk if self is Measure.RISK else float(np.sqrt(2 * scorecard.adversarial_risk))
 
 
-def rows_to_use(targets: Array | Indices, columns: int, scores: int, seed: int) -> Indices | NoEstimate:
+def rows_to_use(features: Array, targets: Array | Indices, scores: int, seed: int) -> Indices | NoEstimate:
     """All of the rows, or a sample of a tall table; or the reason for making no estimate."""
+    columns = features.shape[1]
     size = min(len(targets), max(_ENOUGH_ROWS, _ROWS_PER_WEIGHT * scores * columns))
     if size < FEWEST_ROWS:
         return TOO_FEW
     if _work(size, columns, scores) > _MOST_WORK:
         return TOO_LARGE
+    if has_many_copies(features, targets):
+        return COPIED
     sample = stratified_order(targets, seed)[:size]
     labels, firsts = np.unique(targets, return_index=True)
     return np.union1d(sample, firsts) if len(labels) <= max(scores, 2) else np.sort(sample)  # No class is lost.

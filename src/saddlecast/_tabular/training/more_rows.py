@@ -16,7 +16,6 @@ from saddlecast._solvers.leave_one_out.row_losses import ManyScores, OneScore, R
 from saddlecast._solvers.leave_one_out.summary import Measure, rows_to_use, summarise
 from saddlecast._solvers.leave_one_out.task import BallAttack, RowAttack, Task
 from saddlecast._solvers.smooth_losses import LogisticLoss, SquaredLoss
-from saddlecast._tabular.models.folds import originals_of
 from saddlecast._tabular.models.linear.attacks import ThreatAttack
 from saddlecast._tabular.models.linear.stored import LinearModel
 from saddlecast._tabular.threats import attacking_rows
@@ -26,8 +25,6 @@ BESIDE_TREES = "What more rows would gain is estimated for the linear model, and
 _OF_ONE_AGAINST_THE_REST = NoEstimate(
     "What more rows would gain is estimated for a multinomial model, and this one fits each class against the rest."
 )
-_OF_COPIES = NoEstimate("Many rows are copies of others, so this table cannot tell what new rows would gain.")
-_MOST_COPIES = 0.1  # Heuristic. A row that is left out still acts through its copy, which hides that share of the gain.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +51,8 @@ def more_rows(model: LinearModel, examples: Examples, *, rows: int, seed: int) -
     classes = getattr(model, "classes_", np.empty(0))
     if len(classes) > 2 and getattr(model, "multi_class", None) != "multinomial":
         return _OF_ONE_AGAINST_THE_REST
-    if len(np.unique(originals_of(*examples))) < (1 - _MOST_COPIES) * len(examples.targets):
-        return _OF_COPIES
     scores = len(classes) if len(classes) > 2 else 1
-    used = rows_to_use(examples.targets, examples.features.shape[1], scores, seed)
+    used = rows_to_use(*examples, scores, seed)
     if isinstance(used, NoEstimate):
         return used
     task = _task(model, examples.take(used), classes)

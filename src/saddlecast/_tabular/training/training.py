@@ -13,12 +13,12 @@ from saddlecast._core.checks import require_memory
 from saddlecast._core.outcome import SaddlecastWarning
 from saddlecast._core.phrases import listing, plural
 from saddlecast._io.more_rows import Gains, MoreRows
+from saddlecast._io.tables.copies import Indices, originals_of
 from saddlecast._io.tables.encoding import Numbers, class_values, target_values
 from saddlecast._io.tables.sources.base import Mask
 from saddlecast._io.tables.table import Examples
 from saddlecast._norms import as_norm
 from saddlecast._tabular.audit.metrics import ClassificationMetrics
-from saddlecast._tabular.models.folds import Indices, originals_of
 from saddlecast._tabular.models.model_file import as_pipeline, kind_of
 from saddlecast._tabular.models.training_record import HeldOutFigures, TrainingRecord
 from saddlecast._tabular.threats import Threat

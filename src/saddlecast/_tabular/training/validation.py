@@ -9,8 +9,9 @@ from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, is_classifier
 
 from saddlecast._core.checks import Array
+from saddlecast._io.tables.copies import originals_of
 from saddlecast._io.tables.sources.base import Mask
-from saddlecast._tabular.models.folds import held_out_folds, originals_of
+from saddlecast._tabular.models.folds import held_out_folds
 
 from .comparison import yardstick_for
 from .outcomes import log_losses

@@ -18,10 +18,11 @@ def more_rows(problem: Problem, *, rows: int = 0, seed: int = 0) -> MoreRows | N
     parts = [problem.data] if problem.validation is None else [problem.data, problem.validation]
     targets = np.concatenate([numeric_targets(problem, part) for part in parts])
     objective = Objective.of(problem)
-    used = rows_to_use(targets, problem.data.features.shape[1], objective.scores, seed)
+    features = np.vstack([part.features for part in parts])
+    used = rows_to_use(features, targets, objective.scores, seed)
     if isinstance(used, NoEstimate):
         return used
-    features = np.vstack([part.features for part in parts])[used]
+    features = features[used]
     measure = Measure.RATE if objective.classifies else Measure.RISK
     try:
         coefficients = exact_fit(objective, features, targets[used])

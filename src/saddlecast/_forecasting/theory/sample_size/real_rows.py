@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saddlecast._core.checks import Array
+from saddlecast._io.tables.copies import has_many_copies
 from saddlecast._solvers.leave_one_out.outlook import FEWEST_ROWS, FURTHEST, GAIN_SIGNS, Outlook
 from saddlecast._solvers.leave_one_out.refits import subsampled
 from saddlecast._solvers.leave_one_out.task import Task
@@ -27,6 +28,8 @@ def points_on_rows(
             f"rows asks for {sizes.max():,}, but {in_hand:,} rows can tell of at most {FURTHEST:g} times as many. "
             f"Ask for {int(FURTHEST * in_hand):,} or fewer. By then little of the gain is left."
         )
+    if has_many_copies(features, targets):
+        raise ValueError("Many rows are copies of others, which hides what new rows would gain. Drop the copies.")
     task = task_of(objective, features, targets)
     coefficients = exact_fit(objective, features, targets)
     outlook = None if coefficients is None else Outlook.of(task, coefficients, seed)

@@ -16,7 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from saddlecast._core.checks import Array, count, finite_array, positive, real, require_memory
-from saddlecast._tabular.models.folds import originals_of
+from saddlecast._io.tables.copies import originals_of
 from saddlecast._tabular.models.linear.inputs import class_factors, refuse_by_column, row_weights
 from saddlecast._tabular.models.training_record import TrainingRecord
 from saddlecast._tabular.threats import Threat, attacking_rows, require_threat

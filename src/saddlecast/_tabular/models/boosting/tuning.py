@@ -10,8 +10,9 @@ from tqdm import tqdm
 
 from saddlecast._core.checks import Array
 from saddlecast._core.progress import progress_bar
+from saddlecast._io.tables.copies import Indices
 from saddlecast._tabular.models.ensemble import TreeEnsemble, join
-from saddlecast._tabular.models.folds import Indices, held_out_folds
+from saddlecast._tabular.models.folds import held_out_folds
 
 from .bins import Feature
 from .boosting import Bounds, Rows, Run
