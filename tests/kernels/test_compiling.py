@@ -76,11 +76,13 @@ def edit(path, old, new):
         ("near/step.py", "@kernel", "# A comment.\n@kernel", (107, True)),
     ],
 )
+@pytest.mark.slow
 def test_just_the_edits_to_what_was_compiled_in_are_noticed(run, tmp_path, name, old, new, expected):
     edit(tmp_path / name, old, new)
     assert run() == expected
 
 
+@pytest.mark.slow
 def test_another_process_finds_the_cache(run, tmp_path):
     script = "from near.step import *; from far.norm import *; print(step((Norm(1.),), 3.), len(step.stats.cache_hits))"
     environment = os.environ | {"NUMBA_CACHE_DIR": ""}
@@ -90,6 +92,7 @@ def test_another_process_finds_the_cache(run, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_repaired(run, tmp_path):
     (path,) = tmp_path.glob("near/__pycache__/*")
     whole = path.read_bytes()
@@ -106,6 +109,7 @@ def test_a_module_that_was_compiled_in_may_move(run, tmp_path):
     assert run() == (107, False)
 
 
+@pytest.mark.slow
 def test_one_signature_never_loads_the_code_of_another(run, tmp_path):
     assert run(3) == (107, False)
     first, second = tmp_path.glob("near/__pycache__/*")

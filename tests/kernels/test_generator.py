@@ -45,6 +45,7 @@ def test_the_words_are_those_of_xoshiro256_plus_plus():
     assert source.words[5::32].tolist() == expected
 
 
+@pytest.mark.slow
 def test_the_distribution_is_normal(many):
     some = many[: 2**22].astype(float)
     assert stats.kstest(some, "norm").pvalue > 1e-3

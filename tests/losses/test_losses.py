@@ -24,6 +24,7 @@ SETTINGS = {"learning_rate": 0.5, "times": [0.5, 2, 5]}
 
 @pytest.mark.parametrize("name", LOSSES)
 @given(mean=st.floats(-4, 4), spread=st.floats(0.05, 6), target=st.sampled_from([-1.0, 1.0]), reach=st.floats(0, 2))
+@pytest.mark.slow
 def test_the_moments_are_those_of_brute_force(name, mean, spread, target, reach):
     z = np.linspace(-9, 9, 100_000)
     weights, scores = stats.norm.pdf(z) * (z[1] - z[0]), mean + spread * z
@@ -47,6 +48,7 @@ def test_the_moments_are_those_of_brute_force(name, mean, spread, target, reach)
     share=st.floats(0, 1),
 )
 @settings(max_examples=30)
+@pytest.mark.slow
 def test_the_moments_with_a_clean_share_are_those_of_brute_force(name, mean, spread, target, reach, share):
     z = np.linspace(-9, 9, 100_000)
     weights, scores = stats.norm.pdf(z) * (z[1] - z[0]), mean + spread * z
@@ -69,6 +71,7 @@ def test_the_worst_attack_may_be_interior(score, target, reach):
     )
 
 
+@pytest.mark.slow
 def test_a_custom_copy_gives_the_built_in_curves():
     logistic = sc.losses.Custom(
         value=lambda u, y: np.logaddexp(0.0, -y * u), slope=lambda u, y: -y / (1 + math.exp(y * u))
@@ -86,6 +89,7 @@ def test_a_custom_copy_gives_the_built_in_curves():
     [(CROSS_ENTROPY, lambda u, noise: 1 / (1 + math.exp(-u)), 2.0), (PHASE_RETRIEVAL, lambda u, noise: u * u, 0.05)],
     ids=["logistic teacher", "phase retrieval"],
 )
+@pytest.mark.slow
 def test_the_worked_examples_agree_with_real_runs(loss, link, rate):
     problem, settings = power_law(400, radius=0.1, loss=loss, link=link), SETTINGS | {"learning_rate": rate}
     runs = sc.simulate(problem, runs=30, seed=0, **settings).adversarial_risk
@@ -94,6 +98,7 @@ def test_the_worked_examples_agree_with_real_runs(loss, link, rate):
     assert runs[:, -1].mean() < 0.95 * runs[:, 0].mean()
 
 
+@pytest.mark.slow
 def test_noisy_sign_labels_follow_plain_sgd():
     problem = power_law(150, radius=0.1, loss="logistic", link=lambda u, noise: np.sign(u + noise), noise_std=0.5)
     curves = ode_forecast(problem, **SETTINGS)

@@ -105,6 +105,7 @@ def test_a_large_sparse_constraint_is_never_made_dense(request):
         ([LinearConstraint([1, 0], 1, 1), LinearConstraint([1, 0], 1.0002, 1.0002)], None, 1e-4),
     ],
 )
+@pytest.mark.slow
 def test_constraints_that_cannot_be_met(path, constraints, bounds, least):
     with pytest.warns(SaddlecastWarning, match="cannot be met"):
         result = minimize_max(distances, [0, 0], constraints=constraints, bounds=bounds, **DERIVATIVES.get(path, {}))

@@ -31,16 +31,19 @@ def assert_optimal(result, problem, scale=1):
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("name", TWELVE)
+@pytest.mark.slow
 def test_the_twelve_classic_problems(name, path):
     assert_optimal(run(TWELVE[name], path), TWELVE[name])
 
 
 @pytest.mark.parametrize("name", OTHERS)
+@pytest.mark.slow
 def test_further_problems(name):
     assert_optimal(run(OTHERS[name]), OTHERS[name])
 
 
 @pytest.mark.parametrize("name", TWELVE)
+@pytest.mark.slow
 def test_scaled_functions_scaled_variables_and_another_start(name):
     problem, rng = TWELVE[name], np.random.default_rng(0)
     size = len(problem.start)

@@ -45,6 +45,7 @@ def test_a_small_circle_is_found_from_far_away():
 
 
 @pytest.mark.parametrize("name", CONSTRAINED)
+@pytest.mark.slow
 def test_constrained_problems_shifted_by_a_billion(name):
     case = CONSTRAINED[name]()
     result = case.shifted(1e9).run("jac")

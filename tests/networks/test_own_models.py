@@ -226,6 +226,7 @@ def test_autoattack_leaves_the_debugger_and_every_gpu_as_they_were(monkeypatch):
     assert states == ["first", "second"]
 
 
+@pytest.mark.slow
 def test_weights_load_whichever_side_is_compiled_or_parallel_and_with_their_versions(tmp_path):
     class Versioned(nn.Sequential):
         _version = 2
@@ -247,6 +248,7 @@ def test_weights_load_whichever_side_is_compiled_or_parallel_and_with_their_vers
 
 
 @pytest.mark.parametrize("method", ["smoothed-gda", "pgd", "ibp"])
+@pytest.mark.slow
 def test_training_takes_dictionaries_one_logit_and_a_radius_for_each_feature(method, tmp_path):
     # The first feature is the clearer sign of the class, but the attack can flip it. It cannot touch the second.
     labels = torch.arange(200) % 2

@@ -85,6 +85,7 @@ def test_only_the_last_digit_may_differ(printed, closely, roughly):
 
 
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_docstrings(path):
     name = ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
     failed, tried = doctest.testmod(importlib.import_module(name))

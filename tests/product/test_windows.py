@@ -103,6 +103,7 @@ def test_a_read_only_installation_caches_its_kernels_elsewhere(folder, deny, mon
     ],
     ids=["sound", "encoding", "ragged", "gap"],
 )
+@pytest.mark.slow
 def test_temporary_files_are_closed_before_they_are_removed(table, status, words, folder, blocked):
     result = CliRunner().invoke(main, ["train", "-", *TRAIN[2:]], table, catch_exceptions=False)
     assert (result.exit_code, words in result.output) == (status, True), result.output
@@ -129,6 +130,7 @@ def uses_the_code_page(call):
     return as_text and "utf-8" not in modes and "encoding" not in {one.arg for one in call.keywords}
 
 
+@pytest.mark.slow
 def test_every_text_file_has_its_encoding_named():
     def unnamed(source):
         return [one.lineno for one in ast.walk(ast.parse(source)) if type(one) is ast.Call and uses_the_code_page(one)]

@@ -70,6 +70,7 @@ def with_cvxpy(X, y, *, norm, radii, weights, ridge, intercept):
 
 
 @pytest.mark.parametrize("case", OPTIMA, ids=lambda case: "-".join(list(case.values())[:4]))
+@pytest.mark.slow
 def test_known_optima(solver, case):
     (X, y), radii, optimum = load(case["data"]), float(case["radius"]), float(case["objective"])
     if case["box"]:
@@ -83,6 +84,7 @@ def test_known_optima(solver, case):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.slow
 def test_random_problems_match_cvxpy(solver, seed):
     """Each has weights and exempt columns. A third are boxes, which the rows of one class do not use."""
     generator = np.random.default_rng(seed)

@@ -43,6 +43,7 @@ def test_a_threat_keeps_its_rules():
 
 
 @pytest.mark.parametrize("threat", [[], ["--threat", STORED / "threat.toml"]], ids=["its own", "the file's"])
+@pytest.mark.slow
 def test_an_audit_finds_the_figures_of_the_stored_one(threat, tmp_path):
     options = ["--target", "status", "--radius", 6, *threat, "--out", tmp_path]
     run("audit", STORED / "models/threat", STORED / "new.csv", *options)

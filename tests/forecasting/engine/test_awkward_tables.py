@@ -19,6 +19,7 @@ SOFTPLUS = sc.losses.Custom(
 @pytest.mark.filterwarnings("ignore::saddlecast.SaddlecastWarning")
 @pytest.mark.parametrize("radius", [0.0, 0.05, 0.1])
 @pytest.mark.parametrize("loss", ["logistic", SOFTPLUS, "hinge"], ids=["logistic", "custom", "hinge"])
+@pytest.mark.slow
 def test_separable_classes(loss, radius):
     features, cultivars = load_wine(return_X_y=True)
     samples = sc.Samples(scale(features), np.where(cultivars == 0, 1, -1))

@@ -52,6 +52,7 @@ def plain_forecast(problem, rate, times):
 
 @pytest.mark.parametrize("loss", ["squared", "huber", "absolute", "logistic", "hinge"])
 @pytest.mark.parametrize("rate", [lambda t: 0.2, sc.schedules.Step(0.3, milestones=[4, 11])], ids=["level", "jumps"])
+@pytest.mark.slow
 def test_rows_are_solved_to_the_tolerance(loss, rate):
     features, targets = table()
     samples = sc.Samples(features, targets > 0 if loss in ("logistic", "hinge") else targets)
@@ -139,6 +140,7 @@ def test_a_horizon_of_a_trillion_ends_at_the_limit(problem, rtol):
     assert_allclose(curves.adversarial_risk[-1], sc.limit(problem, learning_rate=0.3).adversarial_risk, rtol=rtol)
 
 
+@pytest.mark.slow
 def test_handing_over_to_the_stiff_method_keeps_the_accuracy(monkeypatch):
     settings = {"learning_rate": sc.schedules.Cosine(1.0, horizon=2e5, final=0.1), "times": 2e5}
     found = [ode_forecast(_gaussian(radius), **settings) for radius in (0.0, 0.01)]

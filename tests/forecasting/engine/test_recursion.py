@@ -133,6 +133,7 @@ def small_table(loss, **settings):
 
 @pytest.mark.parametrize("loss", ["squared", "logistic", "hinge", "softmax"])
 @pytest.mark.parametrize(("norm", "uneven"), [("linf", False), ("linf", True), ("l2", True)])
+@pytest.mark.slow
 def test_the_optimum_is_cvxpys(loss, norm, uneven):
     budgets = np.arange(10.0) / 4 if uneven else np.ones(10)
     problem = small_table(loss, norm=norm, budgets=budgets, ridge=0.01 * uneven)
@@ -163,6 +164,7 @@ def test_the_optimum_is_cvxpys(loss, norm, uneven):
 
 
 @pytest.mark.parametrize(("data", "loss"), [("rotated", "squared"), ("diagonal", "logistic"), ("rotated", "softmax")])
+@pytest.mark.slow
 def test_on_gaussian_data_a_long_run_ends_just_above_the_optimum(data, loss):
     problem = named(data, loss, "linf", 0.02, True).replace(ridge=0.02)
     run = sc.simulate(

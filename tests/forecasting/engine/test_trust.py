@@ -27,6 +27,7 @@ def test_no_quiet_miss_and_few_false_alarms_on_awkward_tables():
 
 
 @pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.slow
 def test_one_hot_rows_warn_at_a_bold_rate_and_hold_at_a_mild_one(loss):
     problem = one_hot(loss)
     with pytest.warns(sc.SaddlecastWarning, match=r"\d+ (heavy )?rows? \("):
@@ -38,6 +39,7 @@ def test_one_hot_rows_warn_at_a_bold_rate_and_hold_at_a_mild_one(loss):
 
 
 @pytest.mark.parametrize(("loss", "rate"), [("huber", 2), ("hinge", 2), ("log-cosh", 3)])
+@pytest.mark.slow
 def test_a_limit_that_is_off_warns(loss, rate):
     problem = one_hot(loss)
     limit = lambda: sc.limit(problem, learning_rate=rate)  # noqa: E731
@@ -73,6 +75,7 @@ def test_a_large_batch_does_not_hide_an_unstable_direction():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("data", [breast_cancer, digits])
+@pytest.mark.slow
 def test_ordinary_tables_are_silent(data):
     problem = sc.Problem(data(), radius=0.3, loss="logistic")
     assert ode_forecast(problem, learning_rate=0.5, times=30).success

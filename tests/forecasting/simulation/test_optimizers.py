@@ -29,6 +29,7 @@ def table(loss, rows=48, d=8, **settings):
 @pytest.mark.parametrize("loss", ["squared", "logistic", "softmax"])
 @pytest.mark.parametrize("norm", ["l2", "linf"])
 @pytest.mark.parametrize("budgets", [None, [0, 0.5, 1, 1, 2, 3, 0, 1]], ids=["even", "budgets"])
+@pytest.mark.slow
 def test_full_batches_take_pytorchs_steps(optimizer, loss, norm, budgets):
     start = np.random.default_rng(1).normal(size=(8, 3) if loss == "softmax" else 8) / 10
     problem = table(loss, norm=norm, budgets=budgets, ridge=0.03, start=start)
@@ -77,6 +78,7 @@ def test_square_weights_are_never_read_the_wrong_way_round():
     ("loss", "norm", "optimizer"),
     [("softmax", "linf", AdamW(0.1)), ("hinge", "l2", SGD(0.1, 0.9)), ("squared", "linf", SGD(0.15))],
 )
+@pytest.mark.slow
 def test_the_mean_of_shuffled_runs_is_that_of_a_data_loader(loss, norm, optimizer):
     problem, settings = table(loss, rows=50, norm=norm), {"batch_size": 12}
     theirs = np.array([torch_loop.train(problem, optimizer, epochs=3, seed=seed, **settings)[0] for seed in range(60)])
@@ -105,6 +107,7 @@ def test_a_seed_gives_the_same_shuffled_runs_on_any_number_of_threads():
 
 
 @pytest.mark.parametrize("loss", ["logistic", "softmax"])
+@pytest.mark.slow
 def test_gaussian_classes_train_like_a_large_sample_of_them(loss):
     rng, d, classes = np.random.default_rng(0), 6, 3 if loss == "softmax" else 2
     root, means, labels = rng.normal(size=(d, d)) / 2, rng.normal(size=(classes, d)) / 2, np.arange(60_000) % classes

@@ -22,6 +22,7 @@ SMALL = {loss: with_loss(loss, 8, ridge=0.05) for loss in LOSSES} | {"not commut
 
 @pytest.mark.parametrize("batch_size", [1, 3])
 @pytest.mark.parametrize("case", SMALL)
+@pytest.mark.slow
 def test_it_is_plain_sgd_even_where_d_is_too_small_for_the_theory(case, batch_size):
     runs = sc.simulate(SMALL[case], runs=500, seed=0, batch_size=batch_size, **SETTINGS)
     expected = plain.sgd(SMALL[case], runs=4000, batch_size=batch_size, **SETTINGS)
@@ -55,6 +56,7 @@ def test_a_single_row_leaves_nothing_to_chance():
     [power_law(300, noise_std=0.3), two_classes(300), not_commuting(60)],
     ids=["squared", "mixture", "matrix"],
 )
+@pytest.mark.slow
 def test_the_sde_and_sgd_agree(problem):
     sgd, sde = (sc.simulate(problem, runs=200, seed=0, method=m, batch_size=2, **SETTINGS) for m in ("sgd", "sde"))
     for name in ("adversarial_risk", "squared_norm"):
@@ -115,6 +117,7 @@ def test_short_runs_are_the_same_in_blocks(problem, training):
 
 
 @pytest.mark.parametrize("job", ["simulate", "sweep"])
+@pytest.mark.slow
 def test_ctrl_c_stops_work_that_would_take_days(job, request):
     """As on Windows, this Ctrl-C does not wake a thread that waits for a lock."""
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores the signal.

@@ -63,11 +63,13 @@ def test_the_plan_beats_every_rival_and_real_sgd_confirms_it(radius, noise_std, 
     assert real == pytest.approx(excess, rel=0.06)
 
 
+@pytest.mark.slow
 def test_the_plan_finds_the_known_best_rate():
     planned = sc.plan(isotropic(100, radius=0), horizon=10)  # The risk falls at the rate 2γ − γ².
     np.testing.assert_allclose(planned(np.linspace(0, 10, 30)), 1, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_very_long_plan_nears_the_statistical_limit():
     problem = sc.Problem(sc.Gaussian([1.0]), radius=0, teacher=[1.0], noise_std=0.5)
     excess = final(problem, sc.plan(problem, horizon=1e7), 1e7) - sc.optimum(problem).objective
@@ -185,6 +187,7 @@ def test_a_risk_that_is_never_reached():
 
 
 @pytest.mark.parametrize(("epochs", "bold"), [(3, False), (0.1, True)])
+@pytest.mark.slow
 def test_a_plan_on_rows_passes_the_stable_rate_only_where_that_pays(epochs, bold):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(3000, 20))

@@ -31,11 +31,13 @@ def assert_follows_plain_sgd(problem, learning_rate=0.5, rtol=0.03, **settings):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.slow
 def test_follows_plain_sgd(loss):
     assert_follows_plain_sgd(with_loss(loss, 200))
 
 
 @pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.slow
 def test_the_gap_to_single_runs_falls_as_the_root_of_d(loss):
     """A bias in the forecast would flatten the slope. At these small d it is -0.42 to -0.46."""
 
@@ -49,6 +51,7 @@ def test_the_gap_to_single_runs_falls_as_the_root_of_d(loss):
     assert slope == pytest.approx(-0.5, abs=0.1)
 
 
+@pytest.mark.slow
 def test_zero_start_ridge_batches_and_a_schedule():
     problem = power_law(200, start=None, ridge=0.1, noise_std=0.5)
     assert_follows_plain_sgd(problem, sc.schedules.Step(1.5, milestones=[1], factor=0.3), rtol=0.05, batch_size=3)
@@ -104,6 +107,7 @@ SPECTRA = {
 
 @pytest.mark.parametrize("spectrum", SPECTRA)
 @pytest.mark.parametrize("case", ["attacked", "unattacked", "mixture"])
+@pytest.mark.slow
 def test_compression_changes_nothing(spectrum, case, monkeypatch):
     rng, d = np.random.default_rng(0), 8000
     eigenvalues, (start, vector) = SPECTRA[spectrum](rng, d), rng.normal(size=(2, d)) / d**0.5

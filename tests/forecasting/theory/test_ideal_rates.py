@@ -16,6 +16,7 @@ def spread_out(d, radius):
 
 @pytest.mark.parametrize("rule", ["polyak", "line-search"])
 @pytest.mark.parametrize("regime", REGIMES)
+@pytest.mark.slow
 def test_each_regime_runs_to_ten_thousand_and_sgd_follows(rule, regime):
     problem = spread_out(400, REGIMES[regime])
     best, curves = sc.optimum(problem), ode_forecast(problem, learning_rate=rule, times=1e4)
@@ -32,6 +33,7 @@ def test_each_regime_runs_to_ten_thousand_and_sgd_follows(rule, regime):
     ("rule", "loss"),
     [(rule, loss) for rule in ("polyak", "line-search") for loss in LOSSES[1:]] + [("polyak-teacher", "huber")],
 )
+@pytest.mark.slow
 def test_sgd_follows_for_every_loss(rule, loss):
     problem, settings = with_loss(loss, 200), {"learning_rate": rule, "times": [0.5, 2, 6]}
     runs = sc.simulate(problem, runs=24, seed=0, **settings)
@@ -73,6 +75,7 @@ def test_the_ridge_factor_is_the_papers_ratio_of_gaps():
     assert_allclose(sc.ideal_rates(isotropic(50, radius=0.9), learning_rate=0.3, times=5).spectral_factor, 1)
 
 
+@pytest.mark.slow
 def test_polyak_on_samples():
     problem = sc.Problem(breast_cancer(), radius=0.3, loss="logistic")
     with pytest.warns(sc.SaddlecastWarning, match="rate is large"):  # Rightly so, for the first steps.

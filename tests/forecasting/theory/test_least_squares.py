@@ -20,6 +20,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_volterra_agrees_with_the_ode(case):
     problem, rate = CASES[case]
     ode, integral = (

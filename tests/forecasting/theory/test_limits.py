@@ -36,6 +36,7 @@ SETTLING = {
 
 
 @pytest.mark.parametrize("case", SETTLING)
+@pytest.mark.slow
 def test_the_limit_is_where_a_long_forecast_ends(case):
     problem, settings = SETTLING[case](), {"learning_rate": 0.4, "batch_size": 2}
     found = sc.limit(problem, **settings)

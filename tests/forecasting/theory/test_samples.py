@@ -18,6 +18,7 @@ def regression(rows=3000, d=60, shift=0.0):
 
 
 @pytest.mark.parametrize("data", [breast_cancer, digits])
+@pytest.mark.slow
 def test_within_two_percent_of_200_real_runs_and_silent(data):
     problem, settings = sc.Problem(data(), radius=0.3, loss="logistic"), {"learning_rate": 0.3, "times": 30}
     runs = sc.simulate(problem, runs=200, seed=0, **settings)

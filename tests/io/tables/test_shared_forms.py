@@ -111,6 +111,7 @@ def libsvm_and_twin(save, share, classify):
         (0.15, True, {"threat": Threat({"feature_1": {"up": 0.5, "max": 1}, "feature_3": "10%"}), "model": "linear"}),
     ],
 )
+@pytest.mark.slow
 def test_libsvm_trains_to_its_twins_model(share, classify, options, save):
     path, twin = libsvm_and_twin(save, share, classify)
     assert (open_table(path, target="label").sparse_rows is None) == (share > 0.5)
@@ -130,6 +131,7 @@ def test_new_libsvm_rows_may_lack_a_feature_or_have_more(save, run):
     np.testing.assert_allclose(pd.read_csv(io.StringIO(output)), np.column_stack([[7, 8], trained.model.predict(rows)]))
 
 
+@pytest.mark.slow
 def test_libsvm_stays_sparse(save):
     rng, rows, width = np.random.default_rng(0), 20_000, 600
     lines = [f"{j % 7 + rng.normal():.2f} {j + 1}:1" for j in rng.integers(width, size=rows)]
@@ -144,6 +146,7 @@ def test_libsvm_stays_sparse(save):
 
 @pytest.mark.parametrize("options", [{"radius": 0}, {"solver": "sgd"}, {"category": "feature_1"}])
 @pytest.mark.filterwarnings("ignore::saddlecast.SaddlecastWarning")
+@pytest.mark.slow
 def test_sparse_rows_of_three_classes(options, save):
     rows = "".join(f"{i % 3} 1:{i % 2} {2 + i % 3}:1 {5 + i % 17}:0.5\n" for i in range(90))
     errors = train_table(save(rows), target="label", **options).to_frame()["error"]

@@ -177,6 +177,7 @@ def test_an_attack_that_cannot_reach_the_edge_gets_a_warning(classifier, few):
         ({"model": torch.relu}, "torch.nn.Module"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_named(classifier, change, words):
     arguments = {"model": classifier, "images": torch.ones(2, 64), "labels": torch.tensor([0, 1])} | LINF
     with pytest.raises((ValueError, TypeError), match=words):

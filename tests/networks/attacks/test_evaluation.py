@@ -88,6 +88,7 @@ def test_a_model_that_expects_other_units_gets_a_warning(classifier, few):
 
 
 @pytest.mark.parametrize("classes", [2, 3, 5])
+@pytest.mark.slow
 def test_apgd_works_with_few_classes_and_leaves_the_global_generator_alone(classes):
     pytest.importorskip("pyautoattack")
     model, data, truth = linear_case(classes, 1, 0.1)
@@ -97,6 +98,7 @@ def test_apgd_works_with_few_classes_and_leaves_the_global_generator_alone(class
     assert truth.mean() <= result.accuracies["apgd"] <= truth.mean() + 0.02
 
 
+@pytest.mark.slow
 def test_all_of_autoattack_breaks_a_model_with_no_gradient_and_leaves_its_weights_alone(classifier, few):
     pytest.importorskip("pyautoattack")
     model = nn.Sequential(Through(lambda x: (16 * x).round() / 16), classifier)

@@ -67,6 +67,7 @@ def test_no_point_of_the_ball_breaks_the_bound_of_a_random_network(blocks, radiu
 
 
 @pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.slow
 def test_each_operation_is_sound_and_closes_on_the_logits_at_radius_zero(block):
     model, images = nn.Sequential(block(), nn.Flatten(), nn.Linear(64, 3)), torch.rand(3, 4, 4, 4)
     check_sound(model, 2 * images.sub(0.5).relu(), 0.05)
@@ -77,6 +78,7 @@ def test_each_operation_is_sound_and_closes_on_the_logits_at_radius_zero(block):
 
 
 @pytest.mark.parametrize("activation", [*ACTIVATIONS, nn.Softsign, lambda: Function(torch.exp), lambda: nn.CELU(0.2)])
+@pytest.mark.slow
 def test_an_activation_lies_between_its_lines(activation):
     layer = activation().double()
     centres = torch.linspace(-5, 5, 201, dtype=torch.float64).repeat(4)[None]

@@ -108,6 +108,7 @@ STEPS += [
 
 
 @pytest.mark.parametrize("step", STEPS, ids=lambda step: step[0])
+@pytest.mark.slow
 def test_each_operator_computes_and_is_bounded_as_onnx_runtime_has_it(step, tmp_path):
     path = write_network(tmp_path / "net.onnx", [1, 2, 5, 4], [step, ("Flatten", [1], {})])
     rows = 2 * torch.rand(3, 2, 5, 4) - 1

@@ -56,6 +56,7 @@ def assert_equals_corners(model, X, y, attackers=None):
         (GridSearchCV(pipeline(logistic()), {"logisticregression__C": [0.1]}, cv=2), 2, None),
     ],
 )
+@pytest.mark.slow
 def test_classifiers_equal_an_enumeration_of_corners(model, classes, attackers):
     X, y = table(classes=classes)
     X.loc[X.index[::9], "income"] = np.nan
@@ -87,6 +88,7 @@ def test_a_stored_model_equals_an_enumeration_of_corners(classes, tmp_path):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.slow
 def test_our_estimators_meet_their_own_threat(classes):
     X, y = table(classes=classes)
     model = sc.AdversarialClassifier(0.5, threat=threat(), ridge=0.01).fit(X, y)
@@ -131,6 +133,7 @@ class Folded(StandardScaler):
         pipeline(StandardScaler(), SVC(kernel="linear")),
     ],
 )
+@pytest.mark.slow
 def test_exact_is_claimed_only_with_a_proof(model):
     X, y = table(30, classes=3)
     result = sc.audit(model.fit(X, y), X[:2], model.predict(X[:2]), threat=sc.Threat({"debt": 1}), effort=0.01)

@@ -91,6 +91,7 @@ def test_arrays_of_objects_or_codes_and_sparse_rows(fitted):
     np.testing.assert_array_equal(dense, thin)
 
 
+@pytest.mark.slow
 def test_radius_scales_a_threat_and_weights_count_as_copies(fitted):
     model, X, y = fitted
     doubled = sc.audit(model, X, y, threat=sc.Threat({"debt": 1}), radius=2)

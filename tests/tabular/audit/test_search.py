@@ -89,6 +89,7 @@ def test_a_narrow_leaf_is_found_from_the_thresholds():
 
 
 @pytest.mark.parametrize(("library", "kind"), [("lightgbm", "LGBMClassifier"), ("xgboost", "XGBClassifier")])
+@pytest.mark.slow
 def test_other_libraries_thresholds_are_read(library, kind):
     settings = {"min_child_samples": 1, "verbose": -1} if library == "lightgbm" else {}
     X = pd.DataFrame({"b": 0.0, "a b": np.repeat([0.0, 0.49999, 0.5, 0.50001, 1.0], 20)})
@@ -96,6 +97,7 @@ def test_other_libraries_thresholds_are_read(library, kind):
     assert sc.audit(model, X[:1], [0], threat=sc.Threat({"a b": 0.7})).harmed.all()
 
 
+@pytest.mark.slow
 def test_native_categories_gaps_honest_rows_and_a_moved_threshold():
     X, y = table()
     X = X.astype({"home": "category"})
@@ -114,6 +116,7 @@ class Opaque:
 
 @pytest.mark.parametrize("norm", ["l2", "linf"])
 @pytest.mark.parametrize(("hide", "share"), [(Opaque, 1), (lambda model: model.predict, 0.9)])
+@pytest.mark.slow
 def test_a_hidden_linear_model_is_attacked_as_its_closed_form_is(hide, share, norm):
     X = np.random.default_rng(0).normal(size=(200, 6))
     y = (X[:, :3] + X[:, 3:]).argmax(axis=1)

@@ -21,6 +21,7 @@ def overfitted(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("rows", [slice(200), slice(330)], ids=["a part", "a few more"])
+@pytest.mark.slow
 def test_rows_that_were_mostly_trained_on_lose_the_verdict(overfitted, rows, tmp_path):
     model, X, y = overfitted
     result = sc.audit(model, X[rows], y[rows])
@@ -32,6 +33,7 @@ def test_rows_that_were_mostly_trained_on_lose_the_verdict(overfitted, rows, tmp
 
 
 @pytest.mark.parametrize("start", [300, 600, 900])
+@pytest.mark.slow
 def test_new_rows_keep_it(overfitted, start):
     model, X, y = overfitted
     result = sc.audit(model, X[start : start + 300], y[start : start + 300])

@@ -38,6 +38,7 @@ def test_repeats_by_chance_are_not_copies(kind):
     np.testing.assert_array_equal(originals_of(X, y), np.arange(2000))
 
 
+@pytest.mark.slow
 def test_copies_do_not_flatter_the_held_out_figures(tmp_path):
     X, y, _ = oversampled_noise(rows=200, columns=100)
     trained = sc.train_table(X.drop(columns="kind").assign(y=y), target="y", radius=0.01, ridge=0.01)

@@ -121,6 +121,7 @@ def test_the_command_reports_every_rival_and_its_file_predicts_and_is_audited_ex
 @pytest.mark.filterwarnings("ignore:Filled in", "ignore:Column 'home' has labels")
 @pytest.mark.parametrize("kind", ["boosting", "linear"])
 @pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.slow
 def test_lightgbm_gives_the_exported_models_predictions(kind, classes, tmp_path, run):
     table, risk = people(150)
     table.loc[::9, ["net pay, <b>", "zone"]] = None

@@ -34,6 +34,7 @@ def output(result):
     return pd.read_csv(io.StringIO(result.stdout), skip_blank_lines=False)
 
 
+@pytest.mark.slow
 def test_regression_from_table_to_predictions_matches_scipy(run):
     table = EXAMPLES / "diabetes.csv"
     result = run("train", table, "--target", "progression", "--radius", 0.3)

@@ -77,6 +77,7 @@ def rare_cells(table, kind):
 
 
 @pytest.mark.parametrize("kind", ["label", "gap", "flag", "class"])
+@pytest.mark.slow
 def test_a_rare_value_opens_no_hole(kind, rare):
     column, cells, value, options = rare_cells(rare, kind)
     table = rare.assign(**{column: cells})

@@ -38,6 +38,7 @@ def exact_fit(table, radius, **settings):
 
 
 @pytest.mark.usefixtures("streamed")
+@pytest.mark.slow
 def test_a_sorted_file_gives_the_exact_solvers_model(run, ordered):
     ordered.to_parquet("table.parquet", index=False, row_group_size=3000)
     result = run("train", "table.parquet", "--target", "y", "--radius", 0.3, "--solver", "sgd", "--epochs", 4)

@@ -44,6 +44,7 @@ def worst_log_odds(model, rows):
     return np.where(rows.status == "bad", -np.max(scores, axis=0), scores[0])
 
 
+@pytest.mark.slow
 def test_the_certified_objective_is_the_worst_loss_in_the_columns_own_units(trained, loans):
     estimator = trained.model[-1]
     assert estimator.objective_ == pytest.approx(
@@ -65,6 +66,7 @@ def test_the_held_out_figures_are_those_of_the_worst_corners(trained, loans):
     assert figures.error["without_attacked_columns"].nunique() == 1
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_same_model_with_its_threat_and_a_report_in_the_users_terms(trained, loans, run, save):
     table, threat = save(loans.to_csv(index=False)), save(TOML, "threat.toml")
     result = run("train", table, "--target", "status", "--threat", threat, "--model", "linear")

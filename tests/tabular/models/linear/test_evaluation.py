@@ -150,6 +150,7 @@ def test_models_that_only_look_linear_are_refused(model):
 
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_path_matches_separate_fits_in_fewer_iterations(kind, norm):
     X, y = table(kind, 300, 8)
     path = radius_path(kind(norm=norm), X[:200], y[:200], radii=12, validation=(X[200:], y[200:]), attack_radius=0.3)

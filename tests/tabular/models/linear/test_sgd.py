@@ -140,6 +140,7 @@ def test_one_huge_row_late_in_a_stream_does_not_wreck_the_model():
 
 
 @every_model
+@pytest.mark.slow
 def test_stream_of_known_length_ends_near_the_optimum(kind, norm):
     X, y = table(kind, 5000, 8)
     model = sgd(kind, "auto", norm=norm, stream_rows=5000, epochs=3)

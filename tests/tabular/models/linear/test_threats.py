@@ -55,6 +55,7 @@ def test_regression_attack_is_the_worst_corner(seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_classification_attack_and_radius_agree_with_the_corners(seed):
     X, y, rules, attackers = case = random_case(seed, AdversarialClassifier, classes=2 + seed % 2)
     model = fitted(AdversarialClassifier, *case, radius=0.5, ridge=0.01)
@@ -118,6 +119,7 @@ def test_encoded_threat_keeps_its_raw_units(kind):
 
 @pytest.mark.parametrize("rule", [None, "any", ["a"]])
 @pytest.mark.parametrize("label", ["a", "d"])
+@pytest.mark.slow
 def test_label_of_one_class_and_idle_columns_are_certified(rule, label):
     X, y, _, _ = random_case(1, AdversarialClassifier)
     X.loc[X.home == label, "home"] = "b"
