@@ -11,6 +11,7 @@ from .memory import available_memory
 from .phrases import suggestion
 
 Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
 
 
 def real(name: str, value: object, *, low: float = -math.inf, high: float = math.inf) -> float:

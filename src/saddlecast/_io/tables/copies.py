@@ -7,7 +7,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-Indices = NDArray[np.intp]
+from saddlecast._core.checks import Indices
+
 Features: TypeAlias = pd.DataFrame | np.ndarray | sparse.sparray
 
 # All are heuristics.

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import blas
 
-from saddlecast._core.checks import Array, require_memory
+from saddlecast._core.checks import Array, Indices, require_memory
 
 Mask = NDArray[np.bool_]
-Indices = NDArray[np.intp]
 Matrix = Any
 """A float64 array or CSR array, with one row an example."""
 

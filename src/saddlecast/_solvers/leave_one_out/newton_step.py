@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from saddlecast._core.checks import Array
-from saddlecast._solvers.design.matrix import Indices, dense, inverse_root
+from saddlecast._core.checks import Array, Indices
+from saddlecast._solvers.design.matrix import dense, inverse_root
 
 from .row_losses import Derivatives
 from .task import Contrasts, Task

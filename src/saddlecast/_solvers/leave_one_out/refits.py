@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saddlecast._core.checks import Array
-from saddlecast._solvers.design.matrix import Indices
+from saddlecast._core.checks import Array, Indices
 
 from .task import Contrasts, Task
 

@@ -10,8 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from saddlecast._core.checks import Array
-from saddlecast._solvers.design.matrix import Indices
+from saddlecast._core.checks import Array, Indices
 
 _AT_A_KINK = 1e-5  # An exact solver leaves a score this close to a kink on which it rests, relative to the residuals.
 

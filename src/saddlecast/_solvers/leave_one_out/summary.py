@@ -4,7 +4,7 @@ from enum import Enum
 
 import numpy as np
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._io.more_rows import (
     COPIED,
     FACTORS,
@@ -17,7 +17,6 @@ from saddlecast._io.more_rows import (
     NoEstimate,
 )
 from saddlecast._io.tables.copies import has_many_copies
-from saddlecast._solvers.design.matrix import Indices
 
 from .newton_step import Linearisation
 from .outlook import FEWEST_ROWS, GAIN_SIGNS, Outlook

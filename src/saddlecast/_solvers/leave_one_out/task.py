@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._norms import Norm
-from saddlecast._solvers.design.matrix import Indices, Mask, Matrix, dense
+from saddlecast._solvers.design.matrix import Mask, Matrix, dense
 
 from .row_losses import RowLoss
 

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.multiclass import OneVsRestClassifier
 
-from saddlecast._core.checks import Array
-from saddlecast._tabular.threats.region import Indices, Rows, batches, take_rows
+from saddlecast._core.checks import Array, Indices
+from saddlecast._tabular.threats.region import Rows, batches, take_rows
 
 from .case import MISREAD, Case, Method, Outcome, UnprovedError
 from .foreign import Inputs, Model

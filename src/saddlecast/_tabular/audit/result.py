@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from saddlecast._core.checks import Array, count
+from saddlecast._core.checks import Array, Indices, count
 from saddlecast._core.outcome import Status
 from saddlecast._core.phrases import listing, plural
 from saddlecast._io.storage import PathLike
-from saddlecast._tabular.threats.region import Indices, Mask, batches
+from saddlecast._tabular.threats.region import Mask, batches
 
 from .attacking import Campaign
 from .figures import Figure, figures_of, intervals

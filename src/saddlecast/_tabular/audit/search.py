@@ -11,9 +11,9 @@ import math
 import numpy as np
 from scipy.stats import rankdata
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._core.progress import progress_bar
-from saddlecast._tabular.threats.region import Indices, batches
+from saddlecast._tabular.threats.region import batches
 
 from .case import Case, Method, Outcome
 from .splits import knots

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils.validation import check_array, column_or_1d
 
-from saddlecast._core.checks import Array, choice, real
+from saddlecast._core.checks import Array, Indices, choice, real
 from saddlecast._core.outcome import warn
 from saddlecast._core.phrases import listing
-from saddlecast._tabular.threats.region import Indices, Mask, Region, Rows, batches, take_rows
+from saddlecast._tabular.threats.region import Mask, Region, Rows, batches, take_rows
 from saddlecast._tabular.threats.resolved import caseless
 
 from .adapters import Adapter, ClassifierAdapter, adapt_booster, class_names, find_class, is_booster

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from saddlecast._core.checks import Array
-from saddlecast._tabular.threats.region import Indices, Region
+from saddlecast._core.checks import Array, Indices
+from saddlecast._tabular.threats.region import Region
 
 from .subject import Subject
 

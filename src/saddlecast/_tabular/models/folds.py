@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from saddlecast._io.tables.copies import Indices
+from saddlecast._core.checks import Indices
 
 _ENOUGH_ROWS = 10_000  # Heuristic: so many held-out rows settle a choice, and more folds would only cost time.
 

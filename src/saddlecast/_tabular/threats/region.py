@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._norms import Norm
 
-Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Rows: TypeAlias = pd.DataFrame | np.ndarray
 

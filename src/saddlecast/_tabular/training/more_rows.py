@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import logit
 from sklearn.base import clone
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._core.outcome import Status
 from saddlecast._io.more_rows import MoreRows, NoEstimate
 from saddlecast._io.tables.table import Examples
 from saddlecast._norms import as_norm
-from saddlecast._solvers.design.matrix import Indices, Mask
+from saddlecast._solvers.design.matrix import Mask
 from saddlecast._solvers.leave_one_out.row_losses import ManyScores, OneScore, RowLoss
 from saddlecast._solvers.leave_one_out.summary import Measure, rows_to_use, summarise
 from saddlecast._solvers.leave_one_out.task import BallAttack, RowAttack, Task

@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 
-from saddlecast._core.checks import require_memory
+from saddlecast._core.checks import Indices, require_memory
 from saddlecast._core.outcome import SaddlecastWarning
 from saddlecast._core.phrases import listing, plural
 from saddlecast._io.more_rows import Gains, MoreRows
-from saddlecast._io.tables.copies import Indices, originals_of
+from saddlecast._io.tables.copies import originals_of
 from saddlecast._io.tables.encoding import Numbers, class_values, target_values
 from saddlecast._io.tables.sources.base import Mask
 from saddlecast._io.tables.table import Examples

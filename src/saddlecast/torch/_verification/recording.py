@@ -161,7 +161,7 @@ class Recording:
 
 @torch.no_grad()
 def _lone_answers(classifier: Classifier, images: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """A few rows, each with its logits in a batch of its own, as in service. None if the model needs larger batches."""
+    """A few rows, each with its logits in a batch of its own, as in service. Empty if the model needs larger ones."""
     model = unwrapped(classifier.model)
     rows = [images[:1], *images[:_LONE_ROWS].split(1)]
     try:

@@ -12,9 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._tabular.models.ensemble import TreeEnsemble
-from saddlecast._tabular.threats.region import Indices
 
 from .compiling import piece, routine
 from .pruning import FULL, LEFT, NONE, RIGHT, Bits, Cuts, Integers, Leaves, Places, Row, holds, overlap, prune, reach
@@ -284,7 +283,7 @@ def _is_disputed(cuts: Cuts, scratch: Scratch, rule: int) -> bool:
     wanted = scratch.wanted
     if cut < len(cuts.sides):
         agreed = overlap(wanted.labels[cell], wanted.labels[cell])
-        return not agreed and _allows(cuts, scratch.box, cell, cut, 1 - rule & 1)
+        return not agreed and _allows(cuts, scratch.box, cell, cut, 1 - (rule & 1))
     return wanted.high[cell] <= cut < wanted.low[cell]
 
 

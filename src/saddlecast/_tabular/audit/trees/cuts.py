@@ -9,10 +9,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._tabular.audit.case import Case, UnprovedError
 from saddlecast._tabular.models.ensemble import LEAF, TreeEnsemble
-from saddlecast._tabular.threats.region import Indices, Region, Rows, batches
+from saddlecast._tabular.threats.region import Region, Rows, batches
 
 from .pruning import NONE, Bits, Cuts
 

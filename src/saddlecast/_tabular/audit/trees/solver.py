@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._core.progress import progress_bar
 from saddlecast._tabular.audit.case import Case
 from saddlecast._tabular.models.ensemble import TreeEnsemble
-from saddlecast._tabular.threats.region import Indices, Mask, batches, take_rows
+from saddlecast._tabular.threats.region import Mask, batches, take_rows
 
 from .branching import Scratch
 from .cuts import Matrix, find_cuts

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._core.progress import progress_bar
-from saddlecast._io.tables.copies import Indices
 from saddlecast._tabular.models.ensemble import TreeEnsemble, join
 from saddlecast._tabular.models.folds import held_out_folds
 

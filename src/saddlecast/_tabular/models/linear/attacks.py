@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._norms import Norm
-from saddlecast._solvers.design.matrix import BLOCK_CELLS, Indices, Mask, Matrix, dense
+from saddlecast._solvers.design.matrix import BLOCK_CELLS, Mask, Matrix, dense
 from saddlecast._tabular.threats import EncodedThreat
 
 _LEAST_RADIUS = 1e-30

@@ -10,9 +10,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
-from saddlecast._core.checks import Array
+from saddlecast._core.checks import Array, Indices
 from saddlecast._norms import as_norm
-from saddlecast._solvers.design.matrix import Indices, Mask, Matrix, dense
+from saddlecast._solvers.design.matrix import Mask, Matrix, dense
 from saddlecast._tabular.threats import EncodedThreat, Scaled, Threat, attacking_rows, refuse_norm
 
 from .attacks import Attack, NormAttack, ThreatAttack

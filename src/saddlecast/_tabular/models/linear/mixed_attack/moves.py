@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from saddlecast._core.checks import Array
-from saddlecast._solvers.design.matrix import Indices, Mask
+from saddlecast._core.checks import Array, Indices
+from saddlecast._solvers.design.matrix import Mask
 from saddlecast._tabular.threats import EncodedThreat
 
 from .mixtures import Mixture, mix

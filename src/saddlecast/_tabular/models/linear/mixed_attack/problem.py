@@ -19,8 +19,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr, log_softmax
 
-from saddlecast._core.checks import Array
-from saddlecast._solvers.design.matrix import Indices
+from saddlecast._core.checks import Array, Indices
 
 from .mixtures import Mixture, mix
 from .moves import Moves, Strategy

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from saddlecast._core.checks import Array, require_memory
-from saddlecast._solvers.design.matrix import BLOCK_CELLS, Indices, Mask, Matrix, dense
+from saddlecast._core.checks import Array, Indices, require_memory
+from saddlecast._solvers.design.matrix import BLOCK_CELLS, Mask, Matrix, dense
 from saddlecast._tabular.threats import EncodedThreat
 
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from saddlecast._core.checks import Array
-from saddlecast._solvers.design.matrix import DesignMatrix, Indices, Mask, Matrix, dense
+from saddlecast._core.checks import Array, Indices
+from saddlecast._solvers.design.matrix import DesignMatrix, Mask, Matrix, dense
 from saddlecast._tabular.threats import EncodedThreat
 from saddlecast._tabular.threats.encoded import Group
 
